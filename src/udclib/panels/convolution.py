@@ -1,0 +1,24 @@
+"""Convolution with large kernels, through the FFT."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def fast_length(length: int) -> int:
+    """The first FFT length at or above ``length`` that is a power of two times 4, 5, 6 or 8."""
+    step = 2 ** max((length - 1).bit_length() - 3, 0)
+    return next(step * factor for factor in (4, 5, 6, 8) if step * factor >= length)
+
+
+def convolve(image: Tensor, kernel: Tensor) -> Tensor:
+    """Convolve each channel of B x C x H x W with its own of C x h x w (odd sides).
+
+    The image's edge pixels are repeated outwards.
+    """
+    height, width = image.shape[-2:]
+    rows, columns = kernel.shape[-2] - 1, kernel.shape[-1] - 1
+    padded = F.pad(image, (columns // 2, columns // 2, rows // 2, rows // 2), mode="replicate")
+    size = fast_length(height + rows), fast_length(width + columns)
+    spectrum = torch.fft.rfft2(padded, size) * torch.fft.rfft2(kernel.to(image.dtype), size)
+    return torch.fft.irfft2(spectrum, size)[..., rows : rows + height, columns : columns + width]

@@ -1,0 +1,107 @@
+"""The regularised inverse of a panel's linear part."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from udclib.panels.deblurring import apply_filter, design_filter
+from udclib.panels.panel import Panel
+
+_HAZE_TOLERANCE = 3e-3  # of the first guess's error
+_MAX_ITERATIONS = 24
+
+
+class Precompensation(nn.Module):
+    """Undo a panel's fixed patterns, veil and core, in linear light, on whole frames.
+
+    A frame of another size than the panel's is taken to be a crop: it gets everything but the
+    fixed patterns. The module has no state beyond its panel, and exports at any size.
+    """
+
+    deblur: Tensor
+
+    def __init__(self, panel: Panel) -> None:
+        super().__init__()
+        self.panel = panel.to("cpu")
+        self.register_buffer("deblur", design_filter(self.panel), persistent=False)
+        self._response_range = _response_range(self.panel)
+
+    def forward(self, capture: Tensor) -> Tensor:
+        """Restore B x 3 x H x W. The result is not clipped."""
+        panel = self.panel.to(capture.device)
+        # Dehazing subtracts nearly equal values, which half precision cannot do.
+        with torch.autocast(capture.device.type, enabled=False):
+            light = capture.float()
+            light = light - light.new_tensor(panel.offset)[:, None, None]
+            whole = _is_whole_frame(light, panel)
+            if panel.patterns is not None and whole is not False:
+                light = _remove_patterns(light, panel, whole)
+            if panel.veil is not None:
+                light = self._remove_haze(light, panel, panel.dark_surround and whole)
+            return apply_filter(light, self.deblur.float()).to(capture.dtype)
+
+    def _remove_haze(self, light: Tensor, panel: Panel, dark_surround: bool | Tensor) -> Tensor:
+        """Solve ``sharp + haze(sharp) = light`` on the cells, by Chebyshev iteration."""
+        assert panel.veil is not None
+        target = panel.veil.to_cells(light)
+        haze = panel.haze(target, dark_surround)
+        low, high = self._response_range
+        centre, radius = (high + low) / 2, (high - low) / 2
+        rate = (math.sqrt(high / low) - 1) / (math.sqrt(high / low) + 1)
+        iterations = min(math.ceil(math.log(_HAZE_TOLERANCE / 2, rate)), _MAX_ITERATIONS)
+
+        sharp = target / (1 + haze(torch.ones_like(target[:1]))).clamp(min=low)
+        step, ratio = torch.zeros_like(sharp), radius / centre
+        for index in range(iterations):
+            residual = target - sharp - _as_averaged(haze(sharp), panel.veil.cell)
+            if index == 0:
+                step = residual / centre
+            else:
+                previous, ratio = ratio, 1 / (2 * centre / radius - ratio)
+                step = ratio * previous * step + 2 * ratio / radius * residual
+            sharp = sharp + step
+        return light - panel.veil.to_pixels(haze(sharp), light)
+
+
+def _as_averaged(cells: Tensor, cell: int) -> Tensor:
+    """What interpolating cells to pixels and averaging them again does to the cells."""
+    side = (cell**2 - cell % 2) / (8 * cell**2)
+    taps = cells.new_tensor([side, 1 - 2 * side, side])
+    kernel = (taps[:, None] * taps).expand(3, 1, 3, 3)
+    return F.conv2d(F.pad(cells, (1, 1, 1, 1), mode="replicate"), kernel, groups=3)
+
+
+def _response_range(panel: Panel) -> tuple[float, float]:
+    """Bounds on the eigenvalues of one plus the veil."""
+    if panel.veil is None:
+        return 1.0, 1.0
+    veil = panel.veil
+    frequencies = torch.linspace(-1, 1, 129) ** 3 * math.pi  # dense near zero, where it varies
+    spectra = []
+    for profiles in (veil.vertical, veil.horizontal):
+        offsets = torch.arange(profiles.shape[-1]) - profiles.shape[-1] // 2
+        spectra.append(profiles.cfloat() @ torch.exp(1j * offsets[:, None] * frequencies))
+    response = 1 + (spectra[0].mT @ spectra[1]).real
+    low = min(max(response.min().item(), 0.25), 1.0)
+    return 0.95 * low, 1.05 * max(response.max().item(), 1.0)
+
+
+def _is_whole_frame(image: Tensor, panel: Panel) -> bool | Tensor:
+    """Whether ``image`` has the panel's size. An exported graph must find that out as it runs."""
+    if panel.frame_size is None:
+        return False
+    if not torch.compiler.is_exporting():
+        return image.shape[-2:] == panel.frame_size
+    height, width = (torch.ones(side, device=image.device).sum() for side in image.shape[-2:])
+    return (height == panel.frame_size[0]) & (width == panel.frame_size[1])
+
+
+def _remove_patterns(light: Tensor, panel: Panel, whole: bool | Tensor) -> Tensor:
+    assert panel.patterns is not None and panel.frame_size is not None
+    gain, added = panel.patterns.maps(panel.frame_size)
+    if isinstance(whole, Tensor):
+        gain = torch.where(whole, F.interpolate(gain, light.shape[-2:]), 1.0)
+        added = torch.where(whole, F.interpolate(added, light.shape[-2:]), 0.0)
+    return (light - added) / gain

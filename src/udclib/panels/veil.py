@@ -1,0 +1,116 @@
+"""The wide part of a panel's PSF: haze, cross arms and far diffraction orders."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from udclib.panels.convolution import fast_length
+
+Spread = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Veil:
+    """Light thrown far from where it belongs, as a sum of separable terms on a coarse grid.
+
+    It is measured against the light in the PSF's core: a veil that sums to 3 holds three
+    quarters of all the light. Like any diffraction pattern, it is symmetric about its centre.
+
+    Attributes:
+        vertical: 3 x terms x odd length; each term's profile down the rows, one value a cell.
+        horizontal: 3 x terms x odd length; its profile along the rows.
+        cell: The side of a grid cell, in pixels.
+    """
+
+    vertical: Tensor
+    horizontal: Tensor
+    cell: int = 8
+
+    @classmethod
+    def from_gaussians(cls, weights: Tensor, sigmas: Tensor, cell: int = 8) -> "Veil":
+        """Sum Gaussians, given 3 x terms ``weights`` and terms x 2 ``sigmas`` (y, x; pixels).
+
+        ``sigmas`` may also be 3 x terms x 2, for widths that depend on the colour.
+        """
+        sigmas = (sigmas / cell).clamp(min=1e-3).expand(3, -1, -1)
+        reach = min(math.ceil(3 * float(sigmas.max())), 2048)
+        offsets = torch.arange(-reach, reach + 1, device=sigmas.device)
+        profiles = torch.softmax(-0.5 * (offsets / sigmas[..., None]) ** 2, dim=-1)
+        return cls(profiles[:, :, 0] * weights[..., None], profiles[:, :, 1], cell)
+
+    @classmethod
+    def from_kernel(cls, kernel: Tensor, cell: int, terms: int = 16) -> "Veil":
+        """Keep the strongest separable terms of a 3 x h x w kernel (odd sides, one value a cell)."""
+        left, strength, right = torch.linalg.svd((kernel + kernel.flip(1, 2)) / 2, False)
+        return cls((left.mT * strength[..., None])[:, :terms], right[:, :terms], cell)
+
+    def kernel(self) -> Tensor:
+        """The veil as 3 x h x w, one value a cell."""
+        return self.vertical.mT @ self.horizontal
+
+    def total(self, frame_size: tuple[int, int] | None = None) -> Tensor:
+        """The sum per channel: of everything, or of what reaches the centre of a frame."""
+        vertical, horizontal = self.vertical, self.horizontal
+        if frame_size is not None:
+            vertical = _within(vertical, frame_size[0] // self.cell // 2)
+            horizontal = _within(horizontal, frame_size[1] // self.cell // 2)
+        return (vertical.sum(-1) * horizontal.sum(-1)).sum(-1)
+
+    def to(self, device: torch.device | str) -> "Veil":
+        """The same veil on another device."""
+        return replace(
+            self, vertical=self.vertical.to(device), horizontal=self.horizontal.to(device)
+        )
+
+    def to_cells(self, image: Tensor) -> Tensor:
+        """Average B x 3 x H x W over each cell."""
+        height, width = image.shape[-2:]
+        extra = [(self.cell - side % self.cell) % self.cell for side in (width, height)]
+        if torch.compiler.is_exporting() or any(extra):
+            image = F.pad(image, (0, extra[0], 0, extra[1]), mode="replicate")
+        return F.avg_pool2d(image, self.cell)
+
+    def to_pixels(self, cells: Tensor, like: Tensor) -> Tensor:
+        """Interpolate cell values to the size of ``like``."""
+        pixels = F.interpolate(cells, scale_factor=self.cell, mode="bilinear")
+        return pixels.narrow(-2, 0, like.shape[-2]).narrow(-1, 0, like.shape[-1])
+
+    def spreader(self, like: Tensor) -> Spread:
+        """The convolution with the veil, for cell maps shaped as ``like`` and dark beyond."""
+        if torch.compiler.is_exporting():
+            return self.matrix_spreader(like)
+        height, width = like.shape[-2:]
+        vertical = _within(self.vertical, height - 1).to(like.dtype)
+        horizontal = _within(self.horizontal, width - 1).to(like.dtype)
+        top, left = vertical.shape[-1] // 2, horizontal.shape[-1] // 2
+        size = fast_length(height + top), fast_length(width + left)
+        response = torch.fft.fft(vertical, size[0]).mT @ torch.fft.rfft(horizontal, size[1])
+
+        def spread(cells: Tensor) -> Tensor:
+            full = torch.fft.irfft2(torch.fft.rfft2(cells, size) * response, size)
+            return full[..., top : top + height, left : left + width]
+
+        return spread
+
+    def matrix_spreader(self, like: Tensor) -> Spread:
+        """`spreader` as plain matrix products, for runtimes that have no FFT."""
+        down = toeplitz(self.vertical, like.shape[-2])
+        along = toeplitz(self.horizontal, like.shape[-1]).mT
+        return lambda cells: (down @ cells.unsqueeze(2) @ along).sum(2)
+
+
+def toeplitz(profiles: Tensor, length: int) -> Tensor:
+    """The matrices, ... x length x length, that convolve a column with centred ``profiles``."""
+    positions = torch.arange(length, device=profiles.device)
+    taps = profiles.shape[-1]
+    index = (positions[:, None] - positions + taps // 2 + 1).clamp(0, taps + 1)
+    return F.pad(profiles, (1, 1))[..., index]
+
+
+def _within(profiles: Tensor, reach: int) -> Tensor:
+    cut = max(profiles.shape[-1] // 2 - reach, 0)
+    return profiles[..., cut : profiles.shape[-1] - cut]
