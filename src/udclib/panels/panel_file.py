@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import safetensors.torch
 import torch
@@ -51,9 +51,8 @@ class _Settings:
     veil_cell: Annotated[int, Range(1, 256)] | None
 
 
-def write_panel(panel: Panel, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-    """Write ``panel`` atomically. A panel that could not be read back is refused."""
-    refuse_existing(path, overwrite)
+def panel_to_data(panel: Panel) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """A panel's settings, fit for JSON, and its tensors. Checkpoints store these too."""
     settings = _Settings(
         FORMAT_VERSION,
         panel.noise,
@@ -69,10 +68,16 @@ def write_panel(panel: Panel, path: str | os.PathLike[str], overwrite: bool = Fa
         if part is not None:
             tensors |= {f"{name}.{k}": v for k, v in vars(part).items() if isinstance(v, Tensor)}
     tensors = {name: _compact(tensor.detach().cpu()) for name, tensor in tensors.items()}
-    header = json.dumps(asdict(settings))
-    _assemble(header, tensors, str(path))
+    return asdict(settings), tensors
+
+
+def write_panel(panel: Panel, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+    """Write ``panel`` atomically. A panel that could not be read back is refused."""
+    refuse_existing(path, overwrite)
+    settings, tensors = panel_to_data(panel)
+    panel_from_data(settings, tensors, str(path))
     with atomic_file(path) as draft:
-        draft.write_bytes(safetensors.torch.save(tensors, {_HEADER_KEY: header}))
+        draft.write_bytes(safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(settings)}))
 
 
 def read_panel(path: str | os.PathLike[str]) -> Panel:
@@ -89,11 +94,12 @@ def read_panel(path: str | os.PathLike[str]) -> Panel:
                     f"{path} holds tensors, but no panel. A checkpoint is named by its folder."
                 )
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except (OSError, RuntimeError, TypeError, safetensors.SafetensorError) as error:
+        settings = json.loads(header)
+    except (OSError, RuntimeError, TypeError, ValueError, safetensors.SafetensorError) as error:
         raise UDCError(
             f"Cannot read {path} as a panel file ({error}). `udclib calibrate` writes one."
         ) from error
-    return _assemble(header, tensors, str(path))
+    return panel_from_data(settings, tensors, str(path))
 
 
 def _compact(tensor: Tensor) -> Tensor:
@@ -104,11 +110,8 @@ def _compact(tensor: Tensor) -> Tensor:
     return tensor.to(kind, copy=True).contiguous()
 
 
-def _assemble(header: str, tensors: dict[str, Tensor], where: str) -> Panel:
-    try:
-        table = json.loads(header)
-    except (ValueError, RecursionError) as error:
-        raise UDCError(f"{where}: the panel's settings are damaged ({error}).") from error
+def panel_from_data(table: object, tensors: dict[str, Tensor], where: str) -> Panel:
+    """The strict inverse of `panel_to_data`. Errors begin with ``where``."""
     version = table.get("format_version") if isinstance(table, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UDCError(f"{where} has panel format {version}, from a newer udclib. Upgrade udclib.")
