@@ -1,0 +1,39 @@
+"""Frequency-domain self-attention."""
+
+import torch
+from torch import Tensor, nn
+
+from udclib.blocks.maps import check_map, in_layout_of
+from udclib.blocks.norm import ChannelNorm
+from udclib.kernels.fsas import PATCH, fsas_core
+from udclib.kernels.strips import map_strips
+
+# The most that is alive at once, in multiples of the block's input: qkv before and after the
+# depth-wise convolution, and the spectra.
+TEMPORARIES = 20
+
+
+class FSAS(nn.Module):
+    """Frequency-domain self-attention (Kong et al., CVPR 2023), as DREUDC uses it.
+
+    Queries and keys are multiplied in the Fourier domain of every 8 x 8 patch, and the normalised
+    result gates the values. Maps B x ``dim`` x H x W, of any size, to the same shape.
+    """
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+        self.expand = nn.Conv2d(dim, 6 * dim, 1, bias=False)
+        self.depthwise = nn.Conv2d(6 * dim, 6 * dim, 3, padding=1, groups=6 * dim, bias=False)
+        self.norm = ChannelNorm(2 * dim)
+        self.project = nn.Conv2d(2 * dim, dim, 1, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_map(self, x, self.dim)
+        cost = TEMPORARIES * self.dim
+        out = map_strips(self, self._plain, x, margin=PATCH, multiple=PATCH, floats_per_pixel=cost)
+        return in_layout_of(x, out)
+
+    def _plain(self, x: Tensor) -> Tensor:
+        hidden = self.depthwise(self.expand(x.contiguous(memory_format=torch.channels_last)))
+        return self.project(fsas_core(hidden, self.norm.weight, self.norm.bias, self.norm.eps))

@@ -1,0 +1,89 @@
+"""The one switch between the fused kernels and plain PyTorch."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+from torch import Tensor, nn
+
+_default = os.environ.get("UDCLIB_FAST_KERNELS") != "0"
+_override: ContextVar[bool] = ContextVar("fast_kernels")
+
+
+def set_fast_kernels(enabled: bool) -> None:
+    """Turn the fused CPU and CUDA kernels on or off for the whole process.
+
+    They start on, unless the environment variable ``UDCLIB_FAST_KERNELS`` is ``0``.
+    """
+    global _default
+    _default = enabled
+
+
+@contextmanager
+def fast_kernels(enabled: bool) -> Iterator[None]:
+    """Turn the fused kernels on or off inside a ``with`` block, for this thread only."""
+    token = _override.set(enabled)
+    try:
+        yield
+    finally:
+        _override.reset(token)
+
+
+def is_tracing() -> bool:
+    """Whether a compiler or exporter is recording. It must see the plain form, in one piece."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def kernels_enabled() -> bool:
+    """Whether the switch is on and nothing is recording or transforming the operations."""
+    return (
+        not is_tracing()
+        and _override.get(_default)
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._len_torch_dispatch_stack()
+    )
+
+
+def is_inference(module: nn.Module, *inputs: Tensor) -> bool:
+    """Whether calling ``module`` on ``inputs`` runs eagerly and records no gradients."""
+    if is_tracing():
+        return False
+    return not torch.is_grad_enabled() or not (
+        any(x.requires_grad for x in inputs) or any(p.requires_grad for p in module.parameters())
+    )
+
+
+def use_cpu_kernels(module: nn.Module, *inputs: Tensor) -> bool:
+    """Whether the CPU kernels may stand in for ``module`` on ``inputs``.
+
+    They read float32 weights directly and call no submodule. So the plain form runs if a submodule
+    has a hook, is of a foreign class (an adapter, a quantised layer), or is updating statistics.
+    """
+    return (
+        kernels_enabled()
+        and all(_is_ordinary(x, _input_types()) and x.numel() > 0 for x in inputs)
+        and is_inference(module, *inputs)
+        and torch.autograd.forward_ad._current_level < 0
+        and all(_is_ordinary(p, (torch.float32,)) for p in module.parameters())
+        and all(_is_untouched(part) for part in module.modules() if part is not module)
+    )
+
+
+def _input_types() -> tuple[torch.dtype, ...]:
+    if torch.is_autocast_enabled("cpu"):
+        return torch.float32, torch.get_autocast_dtype("cpu")
+    return (torch.float32,)
+
+
+def _is_ordinary(x: Tensor, dtypes: tuple[torch.dtype, ...]) -> bool:
+    return type(x) in (Tensor, nn.Parameter) and x.is_cpu and x.dtype in dtypes
+
+
+def _is_untouched(part: nn.Module) -> bool:
+    return (
+        type(part).__module__.startswith(("udclib.", "torch.nn.modules."))
+        and not (part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part))
+        and not (part.training and isinstance(part, nn.BatchNorm2d))
+    )

@@ -1,0 +1,166 @@
+"""DREUDC: restoration conditioned on a panel-specific degradation representation."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from udclib.blocks.dre_block import DREBlock
+from udclib.errors import UDCError
+from udclib.kernels.fsas import PATCH
+from udclib.kernels.strips import map_strips
+from udclib.models.encoder import DegradationEncoder
+from udclib.models.packing import CHANNELS, ImageKind, check_image, pack_cells
+from udclib.schema import Range, parse
+
+CELL_MULTIPLE = 4 * PATCH  # whole patches at the coarsest level
+
+
+@dataclass(frozen=True)
+class DREUDCConfig:
+    """The arguments of :class:`DREUDC`."""
+
+    width: Annotated[int, Range(2, 256)] = 32
+    depths: Annotated[tuple[Annotated[int, Range(0, 32)], ...], Range(6, 6)] = (5, 5, 6, 6, 5, 5)
+    conditioned: bool = True
+    encoder_width: Annotated[int, Range(1, 512)] = 64
+    representation_dim: Annotated[int, Range(1, 2048)] = 256
+    input: ImageKind = "raw"
+    output: ImageKind = "rgb"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.width, int) and self.width % 2:
+            raise UDCError(f"DREUDC's width must be even, not {self.width}.")
+
+
+class DREUDC(nn.Module):
+    """The network of Oh et al., "Panel-Specific Degradation Representation for Raw Under-Display
+    Camera Image Restoration" (ECCV 2024). The defaults are the paper's.
+
+    Maps a GBRG mosaic (B x 1 x H x W in [0, 1], any even size) to RGB (B x 3 x H x W, not clipped).
+
+    :param width: Channels of the first of the three levels; each next level has twice as many.
+    :param depths: Blocks in each of the six stages: three going down, three coming up.
+    :param conditioned: False leaves out the encoder and the blocks' beta (the paper's Model 1).
+    :param encoder_width: Channels of the encoder's first layer.
+    :param representation_dim: Length of the degradation representation.
+    :param input: ``"rgb"`` takes B x 3 x H x W of any size instead of a mosaic.
+    :param output: ``"raw"`` returns a mosaic instead of RGB.
+    """
+
+    Config = DREUDCConfig
+    shortcut_gain: Tensor
+
+    def __init__(
+        self,
+        width: int = 32,
+        depths: tuple[int, ...] = (5, 5, 6, 6, 5, 5),
+        conditioned: bool = True,
+        encoder_width: int = 64,
+        representation_dim: int = 256,
+        input: ImageKind = "raw",
+        output: ImageKind = "rgb",
+    ) -> None:
+        super().__init__()
+        config = DREUDCConfig(
+            width, depths, conditioned, encoder_width, representation_dim, input, output
+        )
+        self.config = parse(DREUDCConfig, config, "DREUDC")
+        self.encoder = (
+            DegradationEncoder(encoder_width, representation_dim, input) if conditioned else None
+        )
+        # The embedding is the global residual too. It never has fewer channels than the input.
+        self.out_channels = 4 * CHANNELS[output]
+        embedded = max(4 * CHANNELS[input], self.out_channels)
+        self.embed = nn.Conv2d(4 * CHANNELS[input], embedded, 1)
+        self.stem = nn.Conv2d(embedded, width, 3, padding=1)
+        self.stages = nn.ModuleList(
+            nn.ModuleList(
+                DREBlock(width * factor, representation_dim if conditioned else None)
+                for _ in range(depth)
+            )
+            for factor, depth in zip((1, 2, 4, 4, 2, 1), depths, strict=True)
+        )
+        self.downs = nn.ModuleList(Down(dim) for dim in (width, 2 * width))
+        self.ups = nn.ModuleList(Up(dim) for dim in (4 * width, 2 * width))
+        self.head = nn.Conv2d(width, self.out_channels, 3, padding=1)
+        self.register_buffer("shortcut_gain", torch.ones(()))
+
+    def zero_head(self) -> None:
+        """Make the output zero, as the start of training a correction to some other estimate.
+
+        This also turns the global residual off, since that estimate takes its place.
+        """
+        for tensor in (*self.head.parameters(), self.shortcut_gain):
+            nn.init.zeros_(tensor)
+
+    def forward(self, image: Tensor, representation: Tensor | None = None) -> Tensor:
+        """Restore ``image``. A ``representation`` (B x ``representation_dim``) skips the encoder."""
+        check_image(self, image, self.config.input)
+        if representation is None and self.encoder is not None:
+            representation = self.encoder(image)
+        cells = pack_cells(image, CELL_MULTIPLE)
+        restored = self._plain(cells, representation)
+        below, right = image.shape[2] - restored.shape[2], image.shape[3] - restored.shape[3]
+        # Cropping by negative padding gives exporters the exact size, which a slice does not.
+        return F.pad(restored, (0, right, 0, below)).contiguous()
+
+    def _plain(self, cells: Tensor, y: Tensor | None) -> Tensor:
+        cost = 2 * self.config.width + 24
+        x = map_strips(self, self._enter, cells, margin=1, floats_per_pixel=cost)
+        skips = []
+        for level, stage in enumerate(self.stages):
+            if level in (1, 2):
+                skips.append(x)
+                x = self.downs[level - 1](x)
+            elif level in (4, 5):
+                x = self.ups[level - 4](x, skips.pop())
+            for block in stage.children():
+                x = block(x, y)
+        return map_strips(self, self._leave, x, cells, margin=1, floats_per_pixel=cost, scale=2)
+
+    def _enter(self, cells: Tensor) -> Tensor:
+        return self.stem(self.embed(cells))
+
+    def _leave(self, x: Tensor, cells: Tensor) -> Tensor:
+        shortcut = self.shortcut_gain * self.embed(cells)[:, : self.out_channels]
+        return F.pixel_shuffle((self.head(x) + shortcut).contiguous(), 2)
+
+
+class Down(nn.Module):
+    """To half the size and twice the ``dim`` channels."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(dim, dim // 2, 3, padding=1, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        cost = 2 * self.conv.in_channels
+        return map_strips(
+            self, self._plain, x, margin=2, multiple=2, floats_per_pixel=cost, scale=0.5
+        )
+
+    def _plain(self, x: Tensor) -> Tensor:
+        return F.pixel_unshuffle(self.conv(x), 2).contiguous(memory_format=torch.channels_last)
+
+
+class Up(nn.Module):
+    """To twice the size and half the ``dim`` channels, merged with a skip connection."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(dim, 2 * dim, 3, padding=1, bias=False)
+        self.merge = nn.Conv2d(dim, dim // 2, 1, bias=False)
+
+    def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        cost = 4 * self.conv.in_channels
+        x = map_strips(self, self._enlarge, x, margin=1, floats_per_pixel=cost, scale=2)
+        return map_strips(self, self._merge, x, skip, margin=0, floats_per_pixel=cost)
+
+    def _enlarge(self, x: Tensor) -> Tensor:
+        return F.pixel_shuffle(self.conv(x), 2).contiguous(memory_format=torch.channels_last)
+
+    def _merge(self, x: Tensor, skip: Tensor) -> Tensor:
+        return self.merge(torch.cat([x, skip], dim=1))

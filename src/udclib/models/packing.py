@@ -1,0 +1,47 @@
+"""How DREUDC and its encoder take an image: as 2 x 2 cells, stacked on the channels."""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from udclib.blocks.maps import check_map
+from udclib.errors import UDCError
+from udclib.kernels.switch import is_tracing
+
+ImageKind = Literal["raw", "rgb"]
+CHANNELS = {"raw": 1, "rgb": 3}
+
+
+def check_image(module: nn.Module, image: Tensor, kind: ImageKind) -> None:
+    """Refuse an image that a network with input ``kind`` cannot take."""
+    wanted = "a Bayer mosaic" if kind == "raw" else "RGB"
+    advice = f" This network's input is {wanted}; udclib.restore converts any image to it."
+    check_map(module, image, CHANNELS[kind], advice)
+    if is_tracing():
+        return
+    height, width = image.shape[2:]
+    if height == 0 or width == 0:
+        raise UDCError(f"The image is empty: {height} x {width}.")
+    if kind == "raw" and (height % 2 or width % 2):
+        raise UDCError(
+            f"A mosaic's sides must be even, not {height} x {width}. udclib.restore takes any size."
+        )
+
+
+def pack_cells(image: Tensor, multiple: int = 1) -> Tensor:
+    """B x C x H x W to channels-last B x 4C x H/2 x W/2, with sides padded to a ``multiple``.
+
+    Whole cells are repeated at the bottom and right, so a mosaic keeps its Bayer phase.
+    """
+    if image.shape[1] > 1:
+        image = _pad(image, 2)
+    return _pad(F.pixel_unshuffle(image, 2), multiple).contiguous(memory_format=torch.channels_last)
+
+
+def _pad(x: Tensor, multiple: int) -> Tensor:
+    below, right = ((n + multiple - 1) // multiple * multiple - n for n in x.shape[2:])
+    if multiple > 1 and (is_tracing() or below or right):
+        return F.pad(x, (0, right, 0, below), mode="replicate")
+    return x
