@@ -2,5 +2,7 @@
 
 from udclib.models.dreudc import DREUDC
 from udclib.models.encoder import DegradationEncoder
+from udclib.models.sgsformer import SGSFormer
+from udclib.models.sgsformer_config import SGSFormerConfig
 
-__all__ = ["DREUDC", "DegradationEncoder"]
+__all__ = ["DREUDC", "DegradationEncoder", "SGSFormer", "SGSFormerConfig"]

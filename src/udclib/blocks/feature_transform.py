@@ -1,0 +1,32 @@
+"""The segmentation-guided feature transform."""
+
+import torch
+from torch import Tensor, nn
+
+from udclib.blocks.layers import pointwise
+from udclib.blocks.maps import check_map, in_layout_of
+from udclib.kernels.strips import map_strips
+
+
+class GuideTransform(nn.Module):
+    """Turns features of the guide image into the guide of :class:`SGSA` (the paper's SGFT)::
+
+        out = x + sigmoid(gate(x)) * second(first(x))
+
+    All three are 1 x 1 convolutions. Maps B x ``dim`` x H x W to the same shape.
+    """
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+        self.gate = pointwise(dim, dim, bias=True)
+        self.first = pointwise(dim, dim, bias=True)
+        self.second = pointwise(dim, dim, bias=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_map(self, x, self.dim)
+        out = map_strips(self, self._plain, x, margin=0, floats_per_pixel=4 * self.dim)
+        return in_layout_of(x, out)
+
+    def _plain(self, x: Tensor) -> Tensor:
+        return torch.addcmul(x, torch.sigmoid(self.gate(x)), self.second(self.first(x)))

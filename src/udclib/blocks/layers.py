@@ -1,0 +1,25 @@
+"""The convolutions that SGSFormer's blocks are made of."""
+
+from torch import Tensor, nn
+
+
+def pointwise(in_channels: int, out_channels: int, bias: bool = False) -> nn.Conv2d:
+    """A 1 x 1 convolution."""
+    return nn.Conv2d(in_channels, out_channels, 1, bias=bias)
+
+
+def depthwise(channels: int, size: int) -> nn.Conv2d:
+    """A ``size`` x ``size`` convolution of each channel by itself, with zero padding."""
+    return nn.Conv2d(channels, channels, size, padding=size // 2, groups=channels, bias=False)
+
+
+class SeparableConv(nn.Module):
+    """A 1 x 1 convolution and then a depth-wise one."""
+
+    def __init__(self, in_channels: int, out_channels: int, size: int = 3) -> None:
+        super().__init__()
+        self.pointwise = pointwise(in_channels, out_channels)
+        self.depthwise = depthwise(out_channels, size)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.depthwise(self.pointwise(x))

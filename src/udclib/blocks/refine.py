@@ -1,0 +1,44 @@
+"""The refine module, which fuses the decoder's scales."""
+
+from collections.abc import Sequence
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from udclib.blocks.caab import CAAB
+from udclib.blocks.layers import pointwise
+from udclib.blocks.maps import check_map
+from udclib.errors import UDCError
+from udclib.kernels.strips import map_strips
+
+
+class Refine(nn.Module):
+    """Projects the maps of all scales to the finest one's width, sums them, and applies a CAAB.
+
+    Takes one map for each of ``widths``, finest first: map i is B x ``widths[i]`` x H/2^i x W/2^i.
+    Returns B x ``widths[0]`` x H x W.
+    """
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.widths = tuple(widths)
+        self.projections = nn.ModuleList(pointwise(width, widths[0]) for width in widths[1:])
+        self.caab = CAAB(widths[0])
+
+    def forward(self, *maps: Tensor) -> Tensor:
+        if len(maps) != len(self.widths):
+            raise UDCError(f"Refine takes {len(self.widths)} maps, not {len(maps)}.")
+        total = None
+        for level in reversed(range(len(maps))):
+            total = self.accumulate(level, maps[level], total)
+        return self.caab(total)
+
+    def accumulate(self, level: int, x: Tensor, coarser: Tensor | None) -> Tensor:
+        """Add one level's map to the sum of the ``coarser`` ones, which a decoder can then free."""
+        check_map(self, x, self.widths[level])
+        if coarser is not None and any(x.shape[i] != 2 * coarser.shape[i] for i in (2, 3)):
+            raise UDCError("Each of Refine's maps must have half the sides of the one before it.")
+        if level:
+            projection = self.projections[level - 1]
+            x = map_strips(self, projection, x, margin=0, floats_per_pixel=2 * self.widths[level])
+        return x if coarser is None else x + F.interpolate(coarser, scale_factor=2.0).to(x.dtype)

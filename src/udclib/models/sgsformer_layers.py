@@ -1,0 +1,93 @@
+"""The layers of SGSFormer that change a map's size: into and out of the network, and between levels."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from udclib.blocks.layers import pointwise
+from udclib.kernels.strips import map_strips
+from udclib.kernels.switch import is_tracing
+
+
+class Stem(nn.Module):
+    """Pads an image to a ``multiple``, stacks cells of ``cell`` x ``cell`` pixels, and convolves."""
+
+    def __init__(self, dim: int, size: int, cell: int, multiple: int) -> None:
+        super().__init__()
+        self.cell, self.multiple = cell, multiple
+        self.conv = nn.Conv2d(3 * cell**2, dim, size, padding=size // 2)
+
+    def forward(self, image: Tensor) -> Tensor:
+        for axis in (2, 3):
+            length = image.shape[axis]
+            if is_tracing() or length % self.multiple:
+                image = image.index_select(axis, mirrored(length, self.multiple, image.device))
+        cells = _channels_last(F.pixel_unshuffle(image, self.cell) if self.cell > 1 else image)
+        cost = self.conv.in_channels + self.conv.out_channels
+        return map_strips(self, self.conv, cells, margin=1, floats_per_pixel=cost)
+
+
+def mirrored(length: int, multiple: int, device: torch.device) -> Tensor:
+    """Indices that pad an axis to a ``multiple`` by reflection, and then with its first entry."""
+    index = torch.arange((length + multiple - 1) // multiple * multiple, device=device)
+    return torch.minimum(index, 2 * (length - 1) - index).clamp_min(0)
+
+
+class Head(nn.Module):
+    """Turns the last map into a correction, and adds that to the image."""
+
+    def __init__(self, dim: int, cell: int) -> None:
+        super().__init__()
+        self.cell = cell
+        self.conv = nn.Conv2d(dim, 3 * cell**2, 3, padding=1)
+
+    def forward(self, x: Tensor, image: Tensor) -> Tensor:
+        cost = self.conv.in_channels + 2 * self.conv.out_channels
+        out = map_strips(self, self._plain, x, margin=1, floats_per_pixel=cost, scale=self.cell)
+        # Negative padding crops, and tells an exporter the exact size, which a slice does not.
+        out = F.pad(out, (0, image.shape[3] - out.shape[3], 0, image.shape[2] - out.shape[2]))
+        return image + out
+
+    def _plain(self, x: Tensor) -> Tensor:
+        return F.pixel_shuffle(self.conv(x), self.cell) if self.cell > 1 else self.conv(x)
+
+
+class Down(nn.Module):
+    """To half the size: a 3 x 3 convolution and a pixel-unshuffle."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(in_channels, out_channels // 4, 3, padding=1, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        cost = 2 * self.conv.in_channels
+        return map_strips(
+            self, self._plain, x, margin=2, multiple=2, floats_per_pixel=cost, scale=0.5
+        )
+
+    def _plain(self, x: Tensor) -> Tensor:
+        return _channels_last(F.pixel_unshuffle(self.conv(x), 2))
+
+
+class Up(nn.Module):
+    """To twice the size by a 1 x 1 convolution and a pixel-shuffle, merged with a skip connection."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.conv = pointwise(in_channels, 4 * out_channels)
+        self.merge = pointwise(2 * out_channels, out_channels)
+
+    def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        cost = 2 * self.conv.out_channels
+        x = map_strips(self, self._enlarge, x, margin=0, floats_per_pixel=cost, scale=2)
+        return map_strips(self, self._merge, x, skip, margin=0, floats_per_pixel=cost // 2)
+
+    def _enlarge(self, x: Tensor) -> Tensor:
+        return _channels_last(F.pixel_shuffle(self.conv(x), 2))
+
+    def _merge(self, x: Tensor, skip: Tensor) -> Tensor:
+        return self.merge(torch.cat([x, skip], dim=1))
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last)
