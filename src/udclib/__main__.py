@@ -1,0 +1,6 @@
+"""``python -m udclib``."""
+
+from udclib.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""The ``udclib`` command. Each file here holds one command, and imports PyTorch only when run."""
+
+import importlib
+import sys
+from typing import Annotated
+
+import typer
+
+import udclib
+
+# Each is a function in the module of the same name.
+COMMANDS = (
+    "models",
+    "publish",
+    "publish-zoo",
+)
+
+app = typer.Typer(
+    help=udclib.__doc__,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _name in COMMANDS:
+    _module = _name.replace("-", "_")
+    app.command(_name)(getattr(importlib.import_module(f"udclib.cli.{_module}"), _module))
+
+
+@app.callback(invoke_without_command=True)
+def _version(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    if version:
+        print(udclib.__version__)
+        raise typer.Exit
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line. A user's error exits with 1 and Ctrl-C with 130, without a traceback."""
+    try:
+        app(arguments, prog_name="udclib")
+    except udclib.UDCError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

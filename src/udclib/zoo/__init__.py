@@ -1,0 +1,23 @@
+"""Checkpoints: the pretrained ones, your own, the Hub's and the DREUDC authors'."""
+
+from udclib.zoo.card import Card, Score, Source
+from udclib.zoo.card_text import model_card
+from udclib.zoo.index import list_pretrained
+from udclib.zoo.loading import as_restorer, load_pretrained
+from udclib.zoo.networks import NETWORKS
+from udclib.zoo.publishing import publish, publish_zoo
+from udclib.zoo.restorer import Restorer
+
+__all__ = [
+    "NETWORKS",
+    "Card",
+    "Restorer",
+    "Score",
+    "Source",
+    "as_restorer",
+    "list_pretrained",
+    "load_pretrained",
+    "model_card",
+    "publish",
+    "publish_zoo",
+]

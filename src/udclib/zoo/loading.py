@@ -1,0 +1,118 @@
+"""From any name for a model to the model."""
+
+import difflib
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from udclib.errors import UDCError
+from udclib.isp import PAPER_DOMAIN, Domain
+from udclib.messages import tell
+from udclib.panels import Panel, Precompensation, load_panel
+from udclib.panels.profiles import MEASURED_PROFILES
+from udclib.zoo import authors, hub
+from udclib.zoo.card import Card
+from udclib.zoo.checkpoint import read_checkpoint
+from udclib.zoo.config import CONFIG_FILE, WEIGHTS_FILE
+from udclib.zoo.index import packaged_folder, read_index
+from udclib.zoo.restorer import Restorer
+
+_REPO_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+
+
+def load_pretrained(
+    source: str | os.PathLike[str] | Panel,
+    *,
+    revision: str | None = None,
+    token: str | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    offline: bool = False,
+    network: nn.Module | None = None,
+    device: torch.device | str = "cpu",
+) -> Restorer:
+    """Load a model, in float32 and in eval mode. No code from any file runs.
+
+    :param source: A zoo name (see :func:`list_pretrained`); a checkpoint folder; a Hub
+        ``"owner/repo"``; the DREUDC authors' ``axon.pth`` or ``zfold.pth`` with ``encoder.pth``
+        beside it; or a panel (a file, a profile's name or the object), which gives its
+        pre-compensation alone.
+    :param revision: A branch, tag or commit of a Hub repository.
+    :param token: A Hub token. The default is ``HF_TOKEN``, or the one from ``hf auth login``.
+    :param cache_dir: Where Hub downloads are kept, if not in the Hub's usual cache.
+    :param offline: Use only what is in that cache.
+    :param network: For a checkpoint of your own network class: an instance to load it into.
+    :param device: Where to put the model.
+    """
+    if not isinstance(source, str | os.PathLike | Panel):
+        raise UDCError(f"A model is named by text or a path, not by {type(source).__name__}.")
+    # Weights made in inference mode could never be trained.
+    with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+        if isinstance(source, Panel):
+            model = _from_panel(source)
+        else:
+            access = hub.Access(token, cache_dir, offline)
+            model = _load(_locate(source, revision, access), network)
+        return model.to(device).eval()
+
+
+def as_restorer(model: "nn.Module | str | os.PathLike[str] | Panel") -> Restorer:
+    """A :class:`Restorer` for a bare network, or for anything that `load_pretrained` takes."""
+    if not isinstance(model, nn.Module):
+        return load_pretrained(model)
+    return model if isinstance(model, Restorer) else Restorer(model, _usual_domain(model))
+
+
+def _usual_domain(network: nn.Module) -> Domain:
+    """The paper's domain for a network that says it takes a mosaic, else sRGB."""
+    config = getattr(network, "config", None)
+    if "raw" not in (getattr(config, "input", None), getattr(config, "output", None)):
+        return Domain("rgb")
+    return replace(PAPER_DOMAIN, output=getattr(config, "output", "rgb"))
+
+
+def _locate(source: str | os.PathLike[str], revision: str | None, access: hub.Access) -> Path | str:
+    """The local path of ``source``, after any download; or a profile's name."""
+    index, path = read_index(), Path(source).expanduser()
+    is_repo = isinstance(source, str) and _REPO_NAME.fullmatch(source) is not None
+    if revision is not None:
+        if not is_repo:
+            raise UDCError(f"A revision belongs to a Hub repository (owner/repo), not to {source}.")
+        return hub.download(str(source), revision, access)
+    if isinstance(source, str) and (source in index or source in MEASURED_PROFILES):
+        if (path / CONFIG_FILE).exists():
+            tell(f"Using the built-in {source}. For the folder of that name, write ./{source}")
+        if source not in index:
+            return source
+        entry = index[source]
+        return hub.download(entry.repo, entry.commit, access) if entry else packaged_folder(source)
+    if os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        return path.parent if path.name in (CONFIG_FILE, WEIGHTS_FILE) else path
+    # A mistyped local path is not sent to the Hub.
+    if is_repo and not path.parent.exists() and path.suffix not in (*authors.SUFFIXES, ".panel"):
+        return hub.download(str(source), None, access)
+    close = difflib.get_close_matches(str(source), index, n=1, cutoff=0.5)
+    raise UDCError(
+        f"There is no model, file or folder called '{source}'. "
+        + (f"Did you mean {close[0]}? " if close else "")
+        + f"The zoo has {', '.join(index)}; the panel profiles are {', '.join(MEASURED_PROFILES)}."
+        + (" If it is a Hub repository, give its revision, such as main." if is_repo else "")
+    )
+
+
+def _load(place: Path | str, network: nn.Module | None) -> Restorer:
+    if isinstance(place, Path) and place.is_dir():
+        return read_checkpoint(place, network)
+    if network is not None:
+        raise UDCError(f"network= is for checkpoint folders, and {place} is not one.")
+    if isinstance(place, Path) and place.suffix.lower() in authors.SUFFIXES:
+        return authors.read_authors_checkpoint(place)
+    return _from_panel(load_panel(place))
+
+
+def _from_panel(panel: Panel) -> Restorer:
+    card = Card(summary=f"Pre-compensation alone, with no network. {panel.description}".strip())
+    return Restorer(None, Domain("rgb", panel.encoding), Precompensation(panel), card=card)
