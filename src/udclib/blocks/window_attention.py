@@ -69,6 +69,6 @@ class WindowTopKAttention(GuidedAttention):
         return x.permute(0, 3, 5, 1, 4, 6, 2).flatten(4, 5)
 
     def _join(self, windows: Tensor, like: Tensor) -> Tensor:
-        x = windows.unflatten(4, (self.window, self.window)).permute(0, 3, 6, 1, 4, 2, 5)
-        x = x.flatten(5, 6).flatten(3, 4).flatten(1, 2)
+        x = windows.unflatten(4, (self.window, self.window)).permute(0, 1, 4, 2, 5, 3, 6)
+        x = x.flatten(5, 6).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
         return F.pad(x, (0, like.shape[3] - x.shape[3], 0, like.shape[2] - x.shape[2]))

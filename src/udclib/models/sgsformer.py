@@ -65,7 +65,7 @@ class SGSFormer(nn.Module):
         return self.config.guide(image) if self.config.guided else image
 
     def forward(self, image: Tensor, guide: Tensor | None = None) -> Tensor:
-        """Restore ``image``. Without a ``guide`` of the same shape, :meth:`make_guide` makes one."""
+        """Restore ``image``. The ``guide`` has its shape, and defaults to :meth:`make_guide`."""
         check_image(self, image, "rgb")
         guides = self._guides(image, guide)
         # No name or list keeps a map after its last use: they are most of the memory.

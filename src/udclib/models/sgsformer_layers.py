@@ -1,4 +1,4 @@
-"""The layers of SGSFormer that change a map's size: into and out of the network, and between levels."""
+"""The layers of SGSFormer that change a map's size."""
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,7 @@ from udclib.kernels.switch import is_tracing
 
 
 class Stem(nn.Module):
-    """Pads an image to a ``multiple``, stacks cells of ``cell`` x ``cell`` pixels, and convolves."""
+    """Pads an image to a ``multiple``, stacks ``cell`` x ``cell`` pixels, and convolves."""
 
     def __init__(self, dim: int, size: int, cell: int, multiple: int) -> None:
         super().__init__()
@@ -70,7 +70,7 @@ class Down(nn.Module):
 
 
 class Up(nn.Module):
-    """To twice the size by a 1 x 1 convolution and a pixel-shuffle, merged with a skip connection."""
+    """To twice the size by a 1 x 1 convolution and a pixel-shuffle, merged with a skip."""
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
