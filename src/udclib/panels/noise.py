@@ -1,7 +1,7 @@
 """Sensor noise: made on the mosaic, and correlated by demosaicing."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated
 
 import torch
 from torch import Tensor
@@ -19,12 +19,13 @@ class Noise:
     Attributes:
         shot: Per colour (R, G, B); one over the full-scale electron count.
         read: Per colour; the standard deviation in the dark.
-        demosaic: How the camera makes RGB, which shapes the noise in RGB captures.
+        sharpening: How the camera makes RGB, which shapes the noise in RGB captures: from 0
+            (bilinear demosaicing) to 1 (Malvar-He-Cutler).
     """
 
     shot: tuple[Level, Level, Level] = (0.0, 0.0, 0.0)
     read: tuple[Level, Level, Level] = (0.0, 0.0, 0.0)
-    demosaic: Literal["malvar", "bilinear"] = "malvar"
+    sharpening: Level = 1.0
 
     def variance(self, signal: Tensor) -> Tensor:
         """The variance of each colour's photosites at the levels in ``signal`` (B x 3 x H x W)."""
@@ -41,4 +42,22 @@ class Noise:
 
     def on_rgb(self, signal: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Draw the noise (B x 3 x H x W) that is left after demosaicing."""
-        return isp.demosaic(self.on_mosaic(signal, "RGGB", generator), "RGGB", self.demosaic)
+        return self._demosaic(self.on_mosaic(signal, "RGGB", generator))
+
+    def unit_spectra(self, size: int) -> Tensor:
+        """The RGB noise's cross-spectra on a size x size FFT grid, if one colour has variance 1.
+
+        The shape is 3 (that colour) x size x size x 3 x 3.
+        """
+        impulses = torch.zeros(4, 1, 16, 16)
+        for site in range(4):
+            impulses[site, 0, 8 + site // 2, 8 + site % 2] = 1
+        spread = torch.fft.fft2(self._demosaic(impulses), (size, size)).permute(0, 2, 3, 1)
+        sites = (spread[..., :, None] * spread[..., None, :].conj()).real / 4
+        return torch.stack([sites[0], sites[1] + sites[2], sites[3]])
+
+    def _demosaic(self, mosaic: Tensor) -> Tensor:
+        sharp = isp.demosaic(mosaic, "RGGB", "malvar")
+        if self.sharpening == 1:
+            return sharp
+        return isp.demosaic(mosaic, "RGGB", "bilinear").lerp(sharp, self.sharpening)

@@ -4,11 +4,13 @@ import os
 from dataclasses import dataclass, field, replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from udclib.errors import UDCError
 from udclib.isp import Encoding
 from udclib.panels.convolution import convolve
+from udclib.panels.detail import Detail
 from udclib.panels.noise import Noise
 from udclib.panels.patterns import Patterns
 from udclib.panels.veil import Spread, Veil
@@ -31,8 +33,10 @@ class Panel:
         offset: The level of black in a capture, per colour.
         frame_size: Height and width of the frames that were measured, if any were.
         patterns: Fixed patterns; they apply to frames of ``frame_size`` only.
-        dark_surround: Frames of ``frame_size`` get no light from beyond their edges, as on a rig
-            that films a monitor. In all other frames the scene is taken to go on.
+        surround: How many pixels the scene goes on beyond the top, bottom, left and right of a
+            frame of ``frame_size``, with darkness after that, as on a rig that films a monitor.
+            Without it, and in all other frames, the scene has no end.
+        detail: How much fine detail this camera's scenes hold, which regularises the inverse.
         description: What was measured, from which data, and what was assumed.
     """
 
@@ -43,15 +47,16 @@ class Panel:
     offset: tuple[float, float, float] = (0.0, 0.0, 0.0)
     frame_size: tuple[int, int] | None = None
     patterns: Patterns | None = None
-    dark_surround: bool = False
+    surround: tuple[int, int, int, int] | None = None
+    detail: Detail = field(default_factory=Detail)
     description: str = ""
 
     def __post_init__(self) -> None:
         shape = tuple(self.core.shape)
         if len(shape) != 3 or shape[0] != 3 or not (shape[1] % 2 and shape[2] % 2):
             raise UDCError(f"A panel's core is 3 x height x width with odd sides, not {shape}.")
-        if self.frame_size is None and (self.patterns is not None or self.dark_surround):
-            raise UDCError("A panel with fixed patterns or a dark surround needs its frame_size.")
+        if self.frame_size is None and (self.patterns is not None or self.surround):
+            raise UDCError("A panel with fixed patterns or a surround needs its frame_size.")
 
     @property
     def transmittance(self) -> Tensor:
@@ -74,28 +79,43 @@ class Panel:
         if self.veil is None:
             return sharp
         cells = self.veil.to_cells(sharp)
-        dark = self.dark_surround and scene.shape[-2:] == self.frame_size
-        return sharp + self.veil.to_pixels(self.haze(cells, dark)(cells), sharp)
+        haze = self.haze(cells, scene.shape[-2:] == self.frame_size)
+        return sharp + self.veil.to_pixels(haze(cells), sharp)
 
     def expose(self, scene: Tensor) -> Tensor:
         """The capture of linear light (B x 3 x H x W) before noise and clipping."""
         light = self.blur(scene)
         if self.patterns is not None and scene.shape[-2:] == self.frame_size:
             light = self.patterns.apply(light)
-        return light + light.new_tensor(self.offset)[:, None, None] if any(self.offset) else light
+        if any(self.offset):
+            light = torch.stack([light[:, c] + level for c, level in enumerate(self.offset)], 1)
+        return light
 
-    def haze(self, like: Tensor, dark_surround: bool | Tensor) -> Spread:
+    def haze(self, like: Tensor, whole_frame: bool | Tensor) -> Spread:
         """The map from the sharp image's cells, shaped as ``like``, to the haze over them."""
         assert self.veil is not None
-        spread = self.veil.spreader(like)
-        if dark_surround is True:
+        known = self.surround is not None and whole_frame is not False
+        margins = self.surround if self.surround and known else (0, 0, 0, 0)
+        top, bottom, left, right = (pixels // self.veil.cell for pixels in margins)
+        height, width = like.shape[-2:]
+        ones = F.pad(torch.ones_like(like[:1]), (left, right, top, bottom), value=1.0)
+        convolve_cells = self.veil.spreader(ones)
+        lit: Tensor | float = 1.0
+        if known and isinstance(whole_frame, Tensor):
+            inside = F.pad(torch.ones_like(like[:1]), (left, right, top, bottom))
+            lit = torch.where(whole_frame, ones, inside)
+
+        def spread(cells: Tensor) -> Tensor:
+            extended = F.pad(cells, (left, right, top, bottom), mode="replicate") * lit
+            return convolve_cells(extended).narrow(-2, top, height).narrow(-1, left, width)
+
+        if known and whole_frame is True:
             return spread
         # The light from beyond the edges is taken to be like the light from within.
-        inside = spread(torch.ones_like(like[:1]))
         total = self.veil.total(self.frame_size)[:, None, None]
-        gain = total / inside.clamp(min=1e-6)
-        if isinstance(dark_surround, Tensor):
-            gain = torch.where(dark_surround, 1.0, gain)
+        gain = total / spread(torch.ones_like(like[:1])).clamp(min=1e-6)
+        if known and isinstance(whole_frame, Tensor):
+            gain = torch.where(whole_frame, 1.0, gain)
         return lambda cells: spread(cells) * gain
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

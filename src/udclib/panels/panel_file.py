@@ -13,6 +13,7 @@ from torch import Tensor
 from udclib.atomic import atomic_file, refuse_existing
 from udclib.errors import UDCError
 from udclib.isp import Encoding
+from udclib.panels.detail import Detail
 from udclib.panels.noise import Noise
 from udclib.panels.panel import Panel
 from udclib.panels.patterns import Patterns
@@ -24,6 +25,7 @@ MAX_FILE_BYTES = 64 * 2**20
 _HEADER_KEY = "udclib_panel"
 
 Side = Annotated[int, Range(1, 32768)]
+Margin = Annotated[int, Range(0, 2048)]
 Offset = Annotated[float, Range(-1, 1)]
 
 # Per tensor and axis: an exact length, or the lengths allowed.
@@ -34,6 +36,7 @@ _SHAPES: dict[str, tuple[int | range, ...]] = {
     "veil.horizontal": (3, range(1, 65), _ODD_VEIL),
     "patterns.flat": (3, _MAP, _MAP),
     "patterns.dark": (3, _MAP, _MAP),
+    "patterns.shift": (2, _MAP, _MAP),
     "patterns.hot_positions": (range(2**20), 2),
     "patterns.hot_levels": (range(2**20), 3),
 }
@@ -46,7 +49,8 @@ class _Settings:
     encoding: Encoding
     offset: tuple[Offset, Offset, Offset]
     frame_size: tuple[Side, Side] | None
-    dark_surround: bool
+    surround: tuple[Margin, Margin, Margin, Margin] | None
+    detail: Detail
     description: str
     veil_cell: Annotated[int, Range(1, 256)] | None
 
@@ -59,7 +63,8 @@ def panel_to_data(panel: Panel) -> tuple[dict[str, Any], dict[str, Tensor]]:
         panel.encoding,
         panel.offset,
         panel.frame_size,
-        panel.dark_surround,
+        panel.surround,
+        panel.detail,
         panel.description,
         panel.veil.cell if panel.veil else None,
     )

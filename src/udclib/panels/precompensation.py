@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from udclib.panels.deblurring import apply_filter, design_filter
 from udclib.panels.panel import Panel
+from udclib.panels.patterns import displace
 
 _HAZE_TOLERANCE = 3e-3  # of the first guess's error
 _MAX_ITERATIONS = 24
@@ -39,14 +40,14 @@ class Precompensation(nn.Module):
             if panel.patterns is not None and whole is not False:
                 light = _remove_patterns(light, panel, whole)
             if panel.veil is not None:
-                light = self._remove_haze(light, panel, panel.dark_surround and whole)
+                light = self._remove_haze(light, panel, whole)
             return apply_filter(light, self.deblur.float()).to(capture.dtype)
 
-    def _remove_haze(self, light: Tensor, panel: Panel, dark_surround: bool | Tensor) -> Tensor:
+    def _remove_haze(self, light: Tensor, panel: Panel, whole: bool | Tensor) -> Tensor:
         """Solve ``sharp + haze(sharp) = light`` on the cells, by Chebyshev iteration."""
         assert panel.veil is not None
         target = panel.veil.to_cells(light)
-        haze = panel.haze(target, dark_surround)
+        haze = panel.haze(target, whole)
         low, high = self._response_range
         centre, radius = (high + low) / 2, (high - low) / 2
         rate = (math.sqrt(high / low) - 1) / (math.sqrt(high / low) + 1)
@@ -100,8 +101,9 @@ def _is_whole_frame(image: Tensor, panel: Panel) -> bool | Tensor:
 
 def _remove_patterns(light: Tensor, panel: Panel, whole: bool | Tensor) -> Tensor:
     assert panel.patterns is not None and panel.frame_size is not None
-    gain, added = panel.patterns.maps(panel.frame_size)
+    gain, added, shift = panel.patterns.maps(panel.frame_size)
     if isinstance(whole, Tensor):
         gain = torch.where(whole, F.interpolate(gain, light.shape[-2:]), 1.0)
         added = torch.where(whole, F.interpolate(added, light.shape[-2:]), 0.0)
-    return (light - added) / gain
+        shift = torch.where(whole, F.interpolate(shift, light.shape[-2:]), 0.0)
+    return displace((light - added) / gain, -shift)

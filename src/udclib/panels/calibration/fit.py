@@ -1,0 +1,105 @@
+"""Fit a whole panel, part by part, to pairs in linear light."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from udclib.panels.calibration.core_fit import fit_core
+from udclib.panels.calibration.frames import Frame
+from udclib.panels.calibration.pattern_fit import fit_patterns, with_hot_pixels
+from udclib.panels.calibration.spectra import fit_detail, fit_noise, sample_noise
+from udclib.panels.calibration.veil_fit import find_surround, fit_wide_kernel, in_cells
+from udclib.panels.convolution import convolve
+from udclib.panels.panel import Panel
+from udclib.panels.patterns import displace
+from udclib.panels.veil import Veil
+
+_CORE_RADIUS = 16
+_VEIL_CELLS = 512  # along the frame's longer side, at most
+_ENDLESS = (512, 512, 512, 512)
+
+
+def fit_roughly(frames: Sequence[Frame]) -> Panel:
+    """A coarse veil and a core: enough to compare encodings, and the start for `refine`."""
+    radius = min(_CORE_RADIUS, *(min(frame.size) // 8 for frame in frames))
+    panel = Panel(F.pad(torch.ones(3, 1, 1), (radius,) * 4))
+    if len({frame.size for frame in frames}) == 1:
+        cell = 4 * _finest_cell(frames)
+        surround = find_surround(in_cells(frames, cell), cell)
+        panel = replace(panel, frame_size=frames[0].size, surround=surround)
+    return _with_core(_with_veil(panel, frames, fine=False), frames)
+
+
+def refine(panel: Panel, frames: Sequence[Frame]) -> Panel:
+    """Alternate between the fixed patterns and the PSF."""
+    for fine in (False, True):
+        if panel.frame_size is not None:
+            panel = replace(panel, patterns=fit_patterns(_predicted(panel, frames)))
+        corrected = [_without_patterns(panel, frame) for frame in frames]
+        panel = _with_core(_with_veil(panel, corrected, fine), corrected)
+    return panel
+
+
+def finish(panel: Panel, frames: Sequence[Frame]) -> Panel:
+    """Given the PSF, fit the fixed patterns with their hot pixels, the noise and the detail."""
+    predicted = _predicted(panel, frames)
+    if panel.frame_size is not None:
+        patterns = with_hot_pixels(fit_patterns(predicted), predicted)
+        predicted = [replace(frame, scene=patterns.apply(frame.scene)) for frame in predicted]
+        panel = replace(panel, patterns=patterns)
+    # The noise follows the level of the capture, offset included.
+    offset = _offset(panel)
+    levels = [Frame(f.capture + offset, f.scene + offset, f.weight) for f in predicted]
+    return replace(panel, noise=fit_noise(sample_noise(levels)), detail=fit_detail(frames))
+
+
+def _finest_cell(frames: Sequence[Frame]) -> int:
+    return 4 * math.ceil(max(max(frame.size) for frame in frames) / 4 / _VEIL_CELLS)
+
+
+def _offset(panel: Panel) -> Tensor:
+    return torch.tensor(panel.offset)[:, None, None]
+
+
+def _predicted(panel: Panel, frames: Sequence[Frame]) -> list[Frame]:
+    return [Frame(f.capture - _offset(panel), panel.blur(f.scene), f.weight) for f in frames]
+
+
+def _without_patterns(panel: Panel, frame: Frame) -> Frame:
+    if panel.patterns is None:
+        return frame
+    gain, added, shift = panel.patterns.maps(frame.size)
+    capture = (frame.capture - _offset(panel) - added) / gain + _offset(panel)
+    return Frame(capture, displace(frame.scene, shift), frame.weight)
+
+
+def _with_veil(panel: Panel, frames: Sequence[Frame], fine: bool) -> Panel:
+    cell = _finest_cell(frames) * (1 if fine else 2)
+    shape = panel.core / panel.core.sum((1, 2), keepdim=True)
+    sharp = [replace(frame, scene=convolve(frame.scene, shape)) for frame in frames]
+    margins = [pixels // cell for pixels in panel.surround or _ENDLESS]
+    growth, samples = (0.22, 60_000) if fine else (0.5, 15_000)
+    fit = fit_wide_kernel(in_cells(sharp, cell), margins, growth, samples)
+
+    # What lands well within the core's reach is the core's to explain.
+    kernel, reach = fit.kernel.clone(), panel.core.shape[-1] // 4 // cell
+    y, x = kernel.shape[1] // 2, kernel.shape[2] // 2
+    centre = kernel[:, y - reach : y + reach + 1, x - reach : x + reach + 1]
+    gain = centre.sum((1, 2), keepdim=True).maximum(0.02 * kernel.sum((1, 2), keepdim=True) + 1e-6)
+    centre.zero_()
+    veil = Veil.from_kernel(kernel / gain, cell)
+    red, green, blue = fit.offset.clamp(-1, 1).tolist()
+    return replace(panel, core=shape * gain, veil=veil, offset=(red, green, blue))
+
+
+def _with_core(panel: Panel, frames: Sequence[Frame]) -> Panel:
+    veil_alone = replace(panel, core=torch.ones(3, 1, 1))
+    core = fit_core(_predicted(veil_alone, frames), panel.core)
+    # Fine detail gives the core's shape, and the veil's fit has given its sum.
+    y = torch.hann_window(core.shape[-1] + 2, False)[1:-1]
+    missing = (panel.core - core).sum((1, 2), keepdim=True)
+    return replace(panel, core=core + missing * torch.outer(y, y) / y.sum() ** 2)
