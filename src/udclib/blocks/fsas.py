@@ -5,8 +5,10 @@ from torch import Tensor, nn
 
 from udclib.blocks.maps import check_map, in_layout_of
 from udclib.blocks.norm import ChannelNorm
+from udclib.kernels import cuda
 from udclib.kernels.fsas import PATCH, fsas_core
 from udclib.kernels.strips import map_strips
+from udclib.kernels.switch import _is_untouched
 
 # The most that is alive at once, in multiples of the block's input: qkv before and after the
 # depth-wise convolution, and the spectra.
@@ -35,5 +37,10 @@ class FSAS(nn.Module):
         return in_layout_of(x, out)
 
     def _plain(self, x: Tensor) -> Tensor:
-        hidden = self.depthwise(self.expand(x.contiguous(memory_format=torch.channels_last)))
-        return self.project(fsas_core(hidden, self.norm.weight, self.norm.bias, self.norm.eps))
+        hidden = self.expand(x.contiguous(memory_format=torch.channels_last))
+        norm = self.norm.weight, self.norm.bias, self.norm.eps
+        if cuda.accepts(hidden) and _is_untouched(self.depthwise):
+            from udclib.kernels.cuda.fsas import depthwise_fsas_core
+
+            return self.project(depthwise_fsas_core(hidden, self.depthwise.weight, *norm))
+        return self.project(fsas_core(self.depthwise(hidden), *norm))

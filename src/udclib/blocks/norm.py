@@ -2,6 +2,8 @@
 
 from torch import Tensor, nn
 
+from udclib.kernels import cuda
+
 
 class ChannelNorm(nn.LayerNorm):
     """LayerNorm over the channels of each pixel of a B x ``dim`` x H x W map."""
@@ -10,4 +12,8 @@ class ChannelNorm(nn.LayerNorm):
         super().__init__(dim)
 
     def forward(self, x: Tensor) -> Tensor:
+        if cuda.accepts(x) and x.shape[1] == self.weight.shape[0]:
+            from udclib.kernels.cuda.norm import channel_norm
+
+            return channel_norm(x, self.weight, self.bias, self.eps)
         return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)

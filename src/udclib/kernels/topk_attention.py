@@ -13,6 +13,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from udclib.kernels import cuda
+
 #: Squared norms are raised to this, so that a channel of zeros gives logits of zero.
 MIN_SQUARED_NORM = 1e-24
 _LONGEST_COMPARED_ROW = 32
@@ -42,6 +44,28 @@ def topk_attention(
     :param guide: Multiplies the values, and also the keys if ``guide_keys`` is set.
     :param residual: Added to the result.
     """
+    function = folded_topk_attention
+    head = query.shape[1] // temperature.shape[0]
+    if cuda.accepts(query) and head <= cuda.MAX_HEAD_CHANNELS and len(counts) <= cuda.MAX_BRANCHES:
+        from udclib.kernels.cuda.topk import triton_topk_attention as function
+    return function(
+        query, key, value, temperature, projection, blend, counts, guide, guide_keys, residual
+    )
+
+
+def folded_topk_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    temperature: Tensor,
+    projection: Tensor,
+    blend: Tensor | None = None,
+    counts: Sequence[int] = (),
+    guide: Tensor | None = None,
+    guide_keys: bool = False,
+    residual: Tensor | None = None,
+) -> Tensor:
+    """:func:`topk_attention` in plain PyTorch."""
     statistics = gram_statistics(query, key, temperature.shape[0], guide if guide_keys else None)
     matrix = mixing_matrix(*statistics, temperature, projection, blend, counts)
     return apply_mixing(matrix, value, guide, residual)
@@ -55,6 +79,10 @@ def gram_statistics(
     The keys are multiplied by ``guide`` first. With c channels in a head, the results are
     B x heads x c x c, B x heads x c and B x heads x c.
     """
+    if cuda.accepts_for_inference(query) and query.shape[1] // heads <= cuda.MAX_HEAD_CHANNELS:
+        from udclib.kernels.cuda.topk import triton_gram_statistics
+
+        return triton_gram_statistics(query, key, heads, guide)
     dtype = torch.promote_types(query.dtype, torch.float32)
 
     def by_head(x: Tensor) -> Tensor:
@@ -93,6 +121,10 @@ def apply_mixing(
     matrix: Tensor, value: Tensor, guide: Tensor | None = None, residual: Tensor | None = None
 ) -> Tensor:
     """Return ``residual + matrix @ (value * guide)`` for every pixel."""
+    if cuda.accepts_for_inference(value):
+        from udclib.kernels.cuda.topk import triton_apply_mixing
+
+        return triton_apply_mixing(matrix, value, guide, residual)
     if guide is not None:
         value = value * guide
     pixels = value.permute(0, 2, 3, 1)

@@ -1,0 +1,122 @@
+"""What is timed on the GPU: each kernel's forms, and the whole networks."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from benchmarks.gpu import cases
+from benchmarks.gpu.checks import BF16, FP32, judge
+from udclib.kernels import fast_kernels
+from udclib.models import DREUDC, SGSFormer
+
+#: Rows by name. Each holds its forms by name, Triton's last.
+Rows = dict[str, dict[str, Callable[[], object]]]
+
+_SECONDS_PER_FORM = 0.05
+
+
+def operation(make: Callable[[], cases.Case], dtype: torch.dtype) -> tuple[Rows, str]:
+    case = make()
+    inputs = case.inputs("cuda", dtype)
+    forms = {"literal": case.literal, "plain": case.plain}
+    forms |= {"compiled": torch.compile(case.plain, dynamic=False), "Triton": case.triton}
+
+    def run(form: Callable[..., Tensor], train: bool) -> tuple[Tensor, ...]:
+        with torch.set_grad_enabled(train), fast_kernels(False):
+            with torch.autocast("cuda", dtype, dtype != FP32):
+                result = form(**inputs)
+            if train:
+                return result, *torch.autograd.grad(result, list(inputs.values()), result.detach())
+            return (result,)
+
+    rows: Rows = {
+        row: {name: partial(run, form, train) for name, form in forms.items()}
+        for row, train in (("forward", False), ("forward + backward", True))
+    }
+    return rows, _agreement(rows["forward + backward"], dtype)
+
+
+def network(kind: str, shape: cases.Shape, dtype: torch.dtype, train: bool) -> tuple[Rows, str]:
+    torch.manual_seed(0)
+    inputs = [torch.rand(shape, device="cuda")]
+    model: nn.Module
+    if kind == "DREUDC":
+        from benchmarks.baseline import like_authors
+
+        model = DREUDC()
+        baseline = like_authors(model)
+    else:
+        from benchmarks.sgsformer_literal import Literal
+
+        model = SGSFormer()
+        nn.init.normal_(model.head.conv.weight, std=0.02)
+        baseline = Literal(model)
+        inputs.append(model.make_guide(inputs[0]))
+
+    def run(module: nn.Module, kernels: bool) -> tuple[Tensor, ...]:
+        with torch.set_grad_enabled(train), fast_kernels(kernels):
+            with torch.autocast("cuda", dtype, dtype != FP32):
+                result = module(*inputs)
+            if not train:
+                return (result,)
+            module.zero_grad()
+            result.square().mean().backward()
+            used = (p.grad.flatten() for p in module.parameters() if p.grad is not None)
+            return result, torch.cat(list(used))
+
+    model.cuda().eval()
+    forms = {"literal": partial(run, baseline.cuda().eval(), False)}
+    forms |= {"plain": partial(run, model, False), "Triton": partial(run, model, True)}
+    return {"forward + backward" if train else "forward": forms}, _agreement(forms, dtype)
+
+
+def _agreement(forms: dict[str, Callable], dtype: torch.dtype) -> str:
+    """Compare at full size too. The plain form uses TF32 in convolutions, so this is coarse."""
+    pairs = enumerate(zip(forms["Triton"](), forms["plain"](), strict=True))
+    found = {str(i): ((a - b).float().norm() / b.float().norm()).item() for i, (a, b) in pairs}
+    return "against the plain form, " + judge(found, 1e-2 if dtype == FP32 else 1e-1)
+
+
+def milliseconds(function: Callable[[], object]) -> float:
+    """The time of one call among many in a row, launches included."""
+
+    def mean_of(count: int) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda.synchronize()
+        start.record()
+        for _ in range(count):
+            function()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / count
+
+    return mean_of(max(2, round(1000 * _SECONDS_PER_FORM / mean_of(1))))
+
+
+def busiest_kernels(function: Callable[[], object]) -> str:
+    """Where one call's time on the GPU goes."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        function()
+        torch.cuda.synchronize()
+    times = sorted((-event.self_device_time_total, event.key) for event in profile.key_averages())
+    parts = ", ".join(f"{name.removeprefix('void ')[:48]} {-us:.0f}" for us, name in times[:7])
+    return f"busy for {-sum(us for us, _ in times):.0f} us: {parts}"
+
+
+_OPERATIONS = {
+    "top-k 1x32x1024x1024": partial(cases.topk, (1, 32, 1024, 1024), 2),
+    "FSAS 2x64x512x512": partial(cases.fsas, (2, 64, 512, 512)),
+}
+TIMINGS: dict[str, Callable[[], tuple[Rows, str]]] = {
+    **{
+        f"{name} {label}": partial(operation, make, dtype)
+        for name, make in _OPERATIONS.items()
+        for label, dtype in (("fp32", FP32), ("bf16", BF16))
+    },
+    "norm 1x32x1024x1024 fp32": partial(operation, partial(cases.norm, (1, 32, 1024, 1024)), FP32),
+    "DREUDC 1024x1024 fp32": partial(network, "DREUDC", (1, 1, 1024, 1024), FP32, False),
+    "DREUDC 2x512x512 bf16": partial(network, "DREUDC", (2, 1, 512, 512), BF16, True),
+    "SGSFormer 1024x1024 fp32": partial(network, "SGSFormer", (1, 3, 1024, 1024), FP32, False),
+}

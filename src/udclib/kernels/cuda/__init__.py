@@ -1,0 +1,52 @@
+"""Triton kernels for NVIDIA GPUs. Triton is imported only once :func:`accepts` has said yes."""
+
+import importlib.util
+import os
+import shutil
+
+import torch
+from torch import Tensor
+
+from udclib.kernels import switch
+
+#: Whether the kernels run unless ``UDCLIB_TRITON`` is set. ``python -m benchmarks.gpu`` checks them.
+ON_BY_DEFAULT = False
+
+MAX_CHANNELS = 4096
+MAX_HEAD_CHANNELS = 64
+MAX_BRANCHES = 7
+_DTYPES = torch.float32, torch.float16, torch.bfloat16
+
+
+def _can_run() -> bool:
+    """Whether the kernels are wanted, and Triton has the C compiler that its launcher needs."""
+    return (
+        os.environ.get("UDCLIB_TRITON", str(int(ON_BY_DEFAULT))) != "0"
+        and torch.version.cuda is not None
+        and importlib.util.find_spec("triton") is not None
+        and any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
+    )
+
+
+_ENABLED = _can_run()
+
+
+def accepts(x: Tensor) -> bool:
+    """Whether the kernels may stand in for the plain form on the map ``x``."""
+    if not (_ENABLED and x.is_cuda and x.dtype in _DTYPES and x.ndim == 4):
+        return False
+    if torch.compiler.is_compiling():
+        wanted = switch._default and not torch.compiler.is_exporting()
+    else:
+        wanted = switch.kernels_enabled() and torch.autograd.forward_ad._current_level < 0
+    return (
+        wanted
+        and x.numel() > 0
+        and x.shape[1] <= MAX_CHANNELS
+        and torch.cuda.get_device_properties(x.device).major >= 8
+    )
+
+
+def accepts_for_inference(x: Tensor) -> bool:
+    """:func:`accepts`, for a kernel that is launched directly, with no autograd or compiler."""
+    return not torch.compiler.is_compiling() and not torch.is_grad_enabled() and accepts(x)

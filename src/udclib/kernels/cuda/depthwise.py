@@ -1,0 +1,61 @@
+"""Triton pieces of a depth-wise 3 x 3 convolution with zero padding.
+
+Maps are tables without gaps, ``STEP`` channels wide. ``taps`` is the weight as 9 x ``STEP``.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _neighbour(centre, y, x, inside, height, width, down, right, STEP: tl.constexpr):
+    exists = (y >= -down) & (y < height - down) & (x >= -right) & (x < width - right)
+    pointers = centre + down * width * STEP + right * STEP
+    return tl.load(pointers, inside & exists, other=0.0).to(tl.float32)
+
+
+@triton.jit
+def convolve(centre, taps, y, x, in_image, in_channels, height, width, STEP: tl.constexpr):
+    """The convolution at the pointers ``centre``, which lie at ``y`` and ``x``. 0 outside."""
+    total = tl.zeros(centre.shape, tl.float32)
+    inside = in_image & in_channels
+    # Unrolled, Triton would move each of the nine loads to a later product's layout on its own.
+    for row in range(3):
+        for column in tl.static_range(3):
+            weight = tl.load(taps + (3 * row + column) * STEP, in_channels, other=0.0)
+            around = _neighbour(centre, y, x, inside, height, width, row - 1, column - 1, STEP)
+            total += weight * around
+    return total
+
+
+@triton.jit
+def locate(pixel, height, width):
+    """The image row and column of rows of the table, as two columns."""
+    return (pixel // width % height)[:, None], (pixel % width)[:, None]
+
+
+@triton.jit(do_not_specialize=["pixels", "height", "width"])
+def convolution_gradients(
+    d_result, source, taps, d_source, d_taps, pixels, height, width,
+    STEP: tl.constexpr, CHANNELS: tl.constexpr, TILE: tl.constexpr,
+):  # fmt: skip
+    """Both gradients from the same nine loads. ``d_taps`` gets a term for each tile of pixels."""
+    groups: tl.constexpr = (STEP + CHANNELS - 1) // CHANNELS
+    tile = tl.program_id(0) // groups
+    pixel = tile * TILE + tl.arange(0, TILE)
+    channel = tl.program_id(0) % groups * CHANNELS + tl.arange(0, CHANNELS)[None, :]
+    y, x = locate(pixel, height, width)
+    inside = (pixel < pixels)[:, None] & (channel < STEP)
+    offsets = pixel.to(tl.int64)[:, None] * STEP + channel
+    d_taps += tile.to(tl.int64) * 9 * STEP + channel
+
+    centre = tl.load(source + offsets, inside, other=0.0).to(tl.float32)
+    total = tl.zeros((TILE, CHANNELS), tl.float32)
+    d_result += offsets
+    for row in range(3):
+        for column in tl.static_range(3):
+            tap = (3 * row + column) * STEP
+            around = _neighbour(d_result, y, x, inside, height, width, 1 - row, 1 - column, STEP)
+            total += around * tl.load(taps + tap + channel, channel < STEP, other=0.0)
+            tl.store(d_taps + tap, tl.sum(around * centre, 0)[None, :], channel < STEP)
+    tl.store(d_source + offsets, total, inside)

@@ -1,0 +1,60 @@
+"""Runs in a process of its own, because Triton chooses its interpreter when it is imported."""
+
+import json
+import traceback
+from functools import partial
+from unittest import mock
+
+import torch
+
+from benchmarks.gpu import cases, checks
+from udclib.kernels import cuda, switch
+
+
+def accepts(x):
+    return torch.compiler.is_compiling() or switch.kernels_enabled()
+
+
+def registrations():
+    """Schemas, fake tensors and autograd, by PyTorch's own test of custom operators."""
+    from udclib.kernels.cuda import fsas, norm, topk
+
+    def inputs(case):
+        return case.inputs("cpu", torch.float32)
+
+    given = inputs(cases.topk((2, 8, 3, 2), 2))
+    maps = (x.detach().requires_grad_() for x in given["qkv"].chunk(3, 1))
+    others = (given[name] for name in ("temperature", "projection", "blend", "guide", "residual"))
+    arguments = {
+        topk._forward: (*maps, *others, 0x03030202, True, torch.float32),
+        fsas._forward: (*inputs(cases.fsas((1, 4, 3, 2))).values(), 1e-5),
+        norm._forward: (*inputs(cases.norm((2, 4, 3, 2))).values(), 1e-5, torch.float32),
+    }
+    for operator, values in arguments.items():
+        torch.library.opcheck(operator, values)
+
+
+QUICK = {
+    **{name: partial(checks.check, name, "cpu") for name in checks.CHECKS},
+    "blocks": partial(checks.check_blocks, "cpu"),
+    "strips": partial(checks.check_strips, "cpu"),
+}
+SLOW = {
+    "registrations": registrations,
+    "autocast and compile": partial(checks.check_blocks, "cpu", True, "aot_eager"),
+}
+
+
+def main(group):
+    failures = {}
+    with (
+        mock.patch.object(cuda, "accepts", accepts),
+        mock.patch.object(switch, "_is_ordinary", lambda *_: False),
+    ):
+        for name, check in {"quick": QUICK, "slow": SLOW}[group].items():
+            try:
+                check()
+                failures[name] = None
+            except Exception:
+                failures[name] = traceback.format_exc()
+    print(json.dumps(failures))

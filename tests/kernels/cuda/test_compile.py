@@ -1,0 +1,44 @@
+"""Every kernel compiles for Ampere and Hopper, with the arguments that its operator passes."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks.gpu.checks import CHECKS
+
+triton = pytest.importorskip("triton")
+
+KERNELS = {
+    "sum_products", "mixing_matrix", "mix_values", "matrix_gradients", "pixel_gradients",
+    "mix_patches", "patch_gradients", "convolution_gradients", "normalise", "norm_gradients",
+}  # fmt: skip
+SHARED_MEMORY = 99 * 1024  # what a block may have on the smallest GPUs since Ampere
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("capability", [80, 90])
+def test_every_kernel_compiles(capability, monkeypatch):
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime.jit import JITFunction
+
+    driver = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
+        get_current_device=lambda: capability,  # Triton keeps one target for each device
+        get_current_stream=lambda device: 0,
+    )
+    compiled, run = [], JITFunction.run
+
+    def compile_only(self, *arguments, warmup, **options):
+        compiled.append(run(self, *arguments, warmup=True, **options))
+
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    monkeypatch.setattr(JITFunction, "run", compile_only)
+    for make, dtype in CHECKS.values():
+        case = make()
+        result = case.triton(**case.inputs("cpu", dtype))
+        result.backward(result.detach())
+
+    assert {kernel.name for kernel in compiled} == KERNELS
+    for kernel in compiled:
+        assert f".target sm_{capability}" in kernel.asm["ptx"] and kernel.asm["cubin"]
+        assert kernel.metadata.shared <= SHARED_MEMORY, kernel.name
