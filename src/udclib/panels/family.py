@@ -1,0 +1,243 @@
+"""Ranges of panels to draw from."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from udclib.panels.draws import Device, Draws, Interval, Midpoints, on_device
+from udclib.panels.noise import Noise
+from udclib.panels.panel import Panel
+from udclib.panels.patterns import Patterns
+from udclib.panels.veil import Veil
+
+# Three wavelengths across each colour filter's band, relative to 530 nm.
+_WAVELENGTHS = torch.tensor([[585, 610, 635], [500, 530, 560], [445, 470, 495]]) / 530
+_ORDERS = torch.arange(-5.0, 6.0)
+_MAX_CORE_REACH = 96
+
+
+class PanelFamily(ABC):
+    """A distribution of panels. `load_family` gives one for a profile's name or a panel file."""
+
+    description: str
+
+    def sample(self, generator: torch.Generator | None = None, device: Device = "cpu") -> Panel:
+        """Draw a panel. Give a CPU generator: the panel is then the same on every device."""
+        return self.draw(Draws.following(generator), device)
+
+    def typical(self) -> Panel:
+        """The panel in the middle of the family."""
+        return replace(self.draw(Midpoints(), "cpu"), description=self.description)
+
+    @abstractmethod
+    def draw(self, draws: Draws, device: Device) -> Panel:
+        """Build the panel that these random numbers choose."""
+
+
+@dataclass
+class MeasuredFamily(PanelFamily):
+    """One measured panel, varied by about the error of its calibration."""
+
+    panel: Panel
+    _copies: dict[Device, Panel] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.description = self.panel.description
+
+    def typical(self) -> Panel:
+        return self.panel
+
+    def draw(self, draws: Draws, device: Device) -> Panel:
+        if device not in self._copies:
+            self._copies[device] = self.panel.to(device)
+        panel = self._copies[device]
+        gains = on_device([draws.uniform(0.995, 1.005) for _ in range(3)], device)
+        veil, haze = panel.veil, draws.uniform(0.99, 1.01)
+        level = draws.uniform(0.85, 1.15)
+        return replace(
+            panel,
+            core=panel.core * gains[:, None, None],
+            veil=veil and replace(veil, vertical=veil.vertical * haze),
+            noise=replace(
+                panel.noise,
+                shot=_times(panel.noise.shot, level**2),
+                read=_times(panel.noise.read, level),
+            ),
+        )
+
+
+@dataclass
+class MixedFamily(PanelFamily):
+    """Several families, each with its weight. The first is the typical one."""
+
+    members: tuple[tuple[float, PanelFamily], ...]
+    description: str = ""
+
+    def typical(self) -> Panel:
+        return replace(self.members[0][1].typical(), description=self.description)
+
+    def draw(self, draws: Draws, device: Device) -> Panel:
+        weights, families = zip(*self.members, strict=True)
+        return draws.choices(families, weights)[0].draw(draws, device)
+
+
+@dataclass(frozen=True)
+class Shading:
+    """Light falls off as ``exp(-sum(falloff * (position - centre) ** 2))`` in whole frames.
+
+    Positions are (y, x), from -1 to 1 across frames of ``frame_size``. The brightest point's
+    gain is ``peak``.
+    """
+
+    frame_size: tuple[int, int]
+    falloff: tuple[float, float]
+    centre: tuple[float, float] = (0.0, 0.0)
+    peak: float = 1.0
+
+    def patterns(self, strength: float = 1.0, device: Device = "cpu") -> Patterns:
+        """The shading as a panel's fixed patterns, with the falloff times ``strength``."""
+        positions = (torch.arange(64) + 0.5) / 32 - 1
+        down, along = (
+            torch.exp(-strength * falloff * (positions - centre) ** 2)
+            for falloff, centre in zip(self.falloff, self.centre, strict=True)
+        )
+        flat = on_device(self.peak * torch.outer(down, along), device).expand(3, -1, -1)
+        no_positions = flat.new_zeros(0, 2, dtype=torch.int32)
+        return Patterns(flat, flat.new_zeros(3, 1, 1), no_positions, flat.new_zeros(0, 3))
+
+
+@dataclass
+class PanelRange(PanelFamily):
+    """Panels made of a lattice of diffraction orders, a veil and noise, each within a range.
+
+    Lengths are in pixels, times ``scale``. Shares and angles are drawn uniformly, all else on a
+    logarithmic scale. Each panel passes all of every colour, as it seems to once a phone has set
+    its exposure and white balance: the light that was lost shows as noise.
+
+    Attributes:
+        scale: How finely the camera samples the PSF.
+        blur: The standard deviation of each diffraction order.
+        diffracted: The share of the core's light that lies outside the zeroth order.
+        spacing: The distance between orders in green light.
+        envelope: The order whose strength is half that of the innermost.
+        elongation: The lattice's height over its width.
+        angle: The lattice's rotation, in degrees.
+        skew: How far each row of orders is shifted, in spacings; 0.5 is hexagonal.
+        one_way: The chance of a panel of stripes, which diffracts along one axis only.
+        scattered: The share of all light that lies in the veil.
+        glow, haze, wash: The standard deviations of the veil's three round parts.
+        arms: The length of the veil's cross.
+        glow_weight, haze_weight, wash_weight, arms_weight: How those four share the veil.
+        tint: The veil's strength in blue over that in red.
+        shot: One over the electrons at full scale.
+        read: The noise in the dark, over the shot noise at full scale.
+        shading: The falloff towards the corners of a known frame.
+    """
+
+    scale: Interval = (1.0, 1.0)
+    blur: Interval = (0.6, 1.2)
+    diffracted: Interval = (0.2, 0.5)
+    spacing: Interval = (5.0, 15.0)
+    envelope: Interval = (0.8, 2.0)
+    elongation: Interval = (0.8, 1.25)
+    angle: Interval = (-3.0, 3.0)
+    skew: Interval = (0.0, 0.0)
+    one_way: float = 0.0
+    scattered: Interval = (0.2, 0.5)
+    glow: Interval = (12.0, 24.0)
+    haze: Interval = (40.0, 100.0)
+    wash: Interval = (200.0, 600.0)
+    arms: Interval = (60.0, 200.0)
+    glow_weight: Interval = (0.5, 1.5)
+    haze_weight: Interval = (0.5, 1.5)
+    wash_weight: Interval = (0.5, 1.5)
+    arms_weight: Interval = (0.0, 0.5)
+    tint: Interval = (0.9, 1.1)
+    shot: Interval = (2e-5, 5e-4)
+    read: Interval = (0.03, 0.15)
+    shading: Shading | None = None
+    description: str = ""
+
+    def draw(self, draws: Draws, device: Device) -> Panel:
+        scale = draws.log_uniform(*self.scale)
+        veil, light = self._veil(draws, scale)
+        core = self._core(draws, scale, device) / on_device(light, device)[:, None, None]
+        veil = Veil(on_device(veil.vertical, device), on_device(veil.horizontal, device), veil.cell)
+        shot = draws.log_uniform(*self.shot)
+        read = math.sqrt(shot) * draws.log_uniform(*self.read)
+        # White balance amplifies red and blue, and blue the more behind a yellowish panel.
+        red, blue = draws.uniform(1.0, 1.8), draws.uniform(1.0, 2.2)
+        noise = Noise((shot * red, shot, shot * blue), (read * red, read, read * blue))
+        if self.shading is None:
+            return Panel(core, veil, noise)
+        patterns = self.shading.patterns(draws.uniform(0.85, 1.15), device)
+        return Panel(core, veil, noise, frame_size=self.shading.frame_size, patterns=patterns)
+
+    def _core(self, draws: Draws, scale: float, device: Device) -> Tensor:
+        """A Gaussian spot for each order and wavelength, 3 x n x n, each colour summing to 1."""
+        blur = scale * draws.log_uniform(*self.blur)
+        spacing = scale * draws.log_uniform(*self.spacing)
+        stretch = math.sqrt(draws.log_uniform(*self.elongation))
+        angle, skew = math.radians(draws.uniform(*self.angle)), draws.uniform(*self.skew)
+        rows, columns = _ORDERS[:, None], _ORDERS
+        y, x = rows * stretch, (columns + skew * (rows.abs() % 2) * rows.sign()) / stretch
+        cos, sin = spacing * math.cos(angle), spacing * math.sin(angle)
+        places = torch.stack([cos * y + sin * x, cos * x - sin * y]).flatten(1)
+
+        envelopes = [1 / (1 + (_ORDERS / draws.log_uniform(*self.envelope)) ** 2) for _ in "yx"]
+        for envelope in envelopes:
+            envelope *= torch.cos(_ORDERS * math.pi / 12)  # fades out, so the lattice has no edge
+        if draws.chance(self.one_way):
+            envelopes[draws.randrange(2)] = (_ORDERS == 0).float()
+        strengths = torch.outer(*envelopes).flatten()
+        zeroth, diffracted = len(strengths) // 2, draws.uniform(*self.diffracted)
+        strengths[zeroth] = 0
+        strengths *= diffracted / strengths.sum()
+        strengths[zeroth] = 1 - diffracted
+
+        # Far orders smear into streaks between the wavelengths that are sampled.
+        widths = (blur**2 + (0.02 * places) ** 2).sqrt()
+        widths *= torch.tensor([[draws.log_uniform(0.87, 1.15)] for _ in "yx"])
+        reach = min(math.ceil(1.2 * float(places.abs().max()) + 3 * blur), _MAX_CORE_REACH)
+        centres = places[:, None, None] * _WAVELENGTHS[:, :, None]
+        spots = torch.stack([centres, widths[:, None, None].expand_as(centres)]).flatten(3)
+        centres, widths = on_device(spots, device)[..., None]
+        offsets = torch.arange(-reach, reach + 1, device=device)
+        # The clamp keeps the tails clear of denormal numbers, which are slow on CPUs.
+        down, along = ((offsets - centres) / (widths + 0.15)).square().clamp(max=60).mul(-0.5).exp()
+        areas = (down.sum(-1) * along.sum(-1)).clamp(min=0.05)
+        core = (down * (on_device(strengths.repeat(3), device) / areas)[..., None]).mT @ along
+        return core / core.sum((1, 2), keepdim=True)
+
+    def _veil(self, draws: Draws, scale: float) -> tuple[Veil, Tensor]:
+        """The veil, and the light in it and the core together, per colour, for a core of 1."""
+        terms = []
+        for width, weight in (
+            (self.glow, self.glow_weight),
+            (self.haze, self.haze_weight),
+            (self.wash, self.wash_weight),
+        ):
+            sigma, stretch = scale * draws.log_uniform(*width), draws.log_uniform(0.87, 1.15)
+            terms.append((draws.uniform(*weight), sigma * stretch, sigma / stretch))
+        glow = terms[0][1]
+        cell = 8 if glow > 40 else 4 if glow > 14 else 2
+        arms, upright = draws.uniform(*self.arms_weight), draws.uniform(0.2, 0.8)
+        length, thickness = scale * draws.log_uniform(*self.arms), glow / 8
+        for reach in (length / 2, length * 1.5):  # two lengths give a streak its long tail
+            terms.append((arms * upright / 2, reach, thickness))
+            terms.append((arms * (1 - upright) / 2, thickness, reach))
+        table = torch.tensor(terms)
+        scattered, tint = draws.uniform(*self.scattered), math.sqrt(draws.log_uniform(*self.tint))
+        totals = scattered / (1 - scattered) * torch.tensor([1 / tint, 1, tint])
+        # Diffraction spreads red further than blue, and scattering does not.
+        widening = _WAVELENGTHS[:, 1, None, None] ** draws.uniform(0, 0.6)
+        weights = totals[:, None] * table[:, 0] / table[:, 0].sum()
+        veil = Veil.from_gaussians(weights, table[:, 1:] * widening, cell)
+        return veil, 1 + veil.total(self.shading and self.shading.frame_size)
+
+
+def _times(levels: tuple[float, float, float], factor: float) -> tuple[float, float, float]:
+    return levels[0] * factor, levels[1] * factor, levels[2] * factor

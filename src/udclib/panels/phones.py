@@ -1,0 +1,119 @@
+"""The built-in ranges of panels, and finding a family by name or path."""
+
+import os
+from dataclasses import replace
+
+from udclib.panels.family import MeasuredFamily, MixedFamily, PanelFamily, PanelRange, Shading
+from udclib.panels.panel import Panel
+from udclib.panels.psf import is_psf_file, panel_from_psf, read_psf
+
+_AXON30 = PanelRange(
+    scale=(0.65, 1.55),
+    blur=(0.6, 1.5),
+    diffracted=(0.15, 0.4),
+    spacing=(6.0, 14.0),
+    elongation=(0.7, 1.4),
+    scattered=(0.45, 0.68),
+    glow=(12.0, 22.0),
+    haze=(40.0, 110.0),
+    wash=(300.0, 700.0),
+    glow_weight=(0.6, 1.2),
+    haze_weight=(0.3, 0.8),
+    wash_weight=(0.9, 1.6),
+    arms_weight=(0.0, 0.25),
+    shot=(1e-5, 1e-3),
+)
+
+_ZFOLD3 = PanelRange(
+    scale=(0.4, 2.0),
+    blur=(1.0, 2.4),
+    diffracted=(0.3, 0.6),
+    spacing=(2.5, 5.5),
+    scattered=(0.4, 0.54),
+    glow=(38.0, 58.0),
+    haze=(90.0, 160.0),
+    wash=(300.0, 550.0),
+    arms=(55.0, 130.0),
+    glow_weight=(0.8, 1.2),
+    haze_weight=(0.35, 0.65),
+    wash_weight=(0.55, 1.05),
+    arms_weight=(0.55, 1.05),
+    shot=(1e-5, 5e-4),
+)
+_ZFOLD3_SHRUNK = replace(_ZFOLD3, scale=(0.22, 0.29), shot=(1e-6, 3e-5))
+_UDC_SIT_SHADING = Shading((446, 319), falloff=(0.49, 0.3), centre=(-0.06, -0.14), peak=1.06)
+
+_ANY = PanelRange(
+    scale=(0.35, 2.0),
+    blur=(0.4, 2.0),
+    diffracted=(0.05, 0.7),
+    spacing=(2.5, 16.0),
+    envelope=(0.6, 3.0),
+    elongation=(0.5, 2.0),
+    angle=(-45.0, 45.0),
+    skew=(0.0, 0.5),
+    one_way=0.2,
+    scattered=(0.03, 0.72),
+    glow=(8.0, 50.0),
+    haze=(40.0, 200.0),
+    wash=(200.0, 700.0),
+    arms=(40.0, 300.0),
+    glow_weight=(0.1, 1.5),
+    haze_weight=(0.1, 1.5),
+    wash_weight=(0.1, 1.5),
+    arms_weight=(0.0, 0.8),
+    tint=(0.8, 1.25),
+    shot=(2e-6, 1.5e-3),
+)
+_UPRIGHT = replace(_ANY, angle=(-3.0, 3.0), skew=(0.0, 0.0))
+
+#: Ranges that rest on no measurement: lattices square to the frame, and at any angle.
+UNMEASURED = (_UPRIGHT, _ANY)
+
+FAMILIES: dict[str, PanelFamily] = {
+    "axon30": replace(
+        _AXON30,
+        description=(
+            "ZTE Axon 30, as a range: very little real data stands behind it. Measured on one "
+            "128 x 128 crop from a figure of Oh et al. (ECCV 2024; non-commercial): at least 60 % "
+            "of the light is scattered, and the noise is about 0.005 at a level of 0.03. Measured "
+            "on two photos of its predecessor, the Axon 20 (Feng et al., CVPR 2023; "
+            "non-commercial): about half of the light is scattered, into a glow of 16 px and a "
+            "wash over the frame. Assumed: that the two panels are alike, the lattice of "
+            "diffraction orders, the scale, and that the phone has set exposure and white balance."
+        ),
+    ),
+    "zfold3": MixedFamily(
+        ((0.5, replace(_ZFOLD3_SHRUNK, shading=_UDC_SIT_SHADING)), (0.5, _ZFOLD3)),
+        "Samsung Galaxy Z Fold 3, as a range, for frames from 319 x 446 to 9 MP. Measured on 28 "
+        "shrunk pairs of UDC-SIT (Ahn et al., NeurIPS 2023; CC BY-NC-SA 4.0): half of the light is "
+        "scattered, into a glow, a cross and a wash; the colour cast is under 2 %; and that rig's "
+        "corners get 45 % of the centre's light. Measured on one 128 x 128 crop from a figure of "
+        "Oh et al. (ECCV 2024; non-commercial): a fine blur of about 1.5 px. Assumed: the lattice "
+        "of diffraction orders, the noise, that larger frames show the same PSF enlarged, and that "
+        "the phone has set exposure and white balance.",
+    ),
+    "random": MixedFamily(
+        ((0.45, _UPRIGHT), (0.3, _ANY), (0.15, _AXON30), (0.1, _ZFOLD3_SHRUNK)),
+        "Any panel: stripes and lattices at all angles, from nearly clear to scattering 72 % of "
+        "the light. Three quarters of the draws are wholly assumed. The rest come from the axon30 "
+        "and zfold3 ranges, which were measured on data of Oh et al. (ECCV 2024), Feng et al. "
+        "(CVPR 2023) and Ahn et al. (NeurIPS 2023), all non-commercial.",
+    ),
+}
+
+
+def load_family(source: "str | os.PathLike[str] | Panel | PanelFamily") -> PanelFamily:
+    """The family of a built-in profile, of ``"random"``, or around a measured panel.
+
+    That may be a `Panel`, a panel file, or a PSF in a ``.npy`` file.
+    """
+    from udclib.panels.profiles import load_panel  # which takes its typical panels from here
+
+    if isinstance(source, PanelFamily):
+        return source
+    if isinstance(source, str) and source in FAMILIES:
+        return FAMILIES[source]
+    if is_psf_file(source):
+        return MeasuredFamily(panel_from_psf(read_psf(str(source))))
+    return MeasuredFamily(load_panel(source))
