@@ -1,0 +1,88 @@
+"""Telling formats apart by their content. Names and suffixes are often wrong."""
+
+import re
+from pathlib import Path
+
+from tifffile import TiffFile
+
+from udclib.io.tiff import RAW_PHOTOMETRICS, directories
+
+_SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff[\xc0-\xff]",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "RAW": rb"II\*\0....CR\x02|IIR[OS]\x08\0|MMOR\0\0|IIU\0.\0\0\0|FUJIFILM|....ftypcrx |\0MRM"
+    rb"|FOVb|II.{4}HEAPCCDR|IIII.waR",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "WEBP": rb"RIFF....WEBP",
+    "BMP": rb"BM....\0\0\0\0....[\x0c-\x7c]\0\0\0",
+    "HEIC": rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)",
+    "HDR": rb"#\?(RADIANCE|RGBE)",
+    "NPY": rb"\x93NUMPY",
+}
+
+INPUT_SUFFIXES = frozenset(
+    [
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".png",
+        ".tif",
+        ".tiff",
+        ".webp",
+        ".bmp",
+        ".heic",
+        ".heif",
+        ".hif",
+        ".hdr",
+        ".npy",
+        ".dng",
+        ".raw",
+        ".raw10",
+        ".raw12",
+        ".mipi",
+        ".3fr",
+        ".arw",
+        ".cr2",
+        ".cr3",
+        ".crw",
+        ".dcr",
+        ".erf",
+        ".iiq",
+        ".kdc",
+        ".mef",
+        ".mos",
+        ".mrw",
+        ".nef",
+        ".nrw",
+        ".orf",
+        ".pef",
+        ".raf",
+        ".rw2",
+        ".rwl",
+        ".sr2",
+        ".srf",
+        ".srw",
+        ".x3f",
+    ]
+)
+
+
+def signature(path: Path) -> str | None:
+    """The format that the first bytes announce. ``"TIFF"`` includes DNG and many vendors' raws."""
+    with path.open("rb") as file:
+        head = file.read(32)
+    return next((name for name, start in _SIGNATURES.items() if re.match(start, head, re.S)), None)
+
+
+def sniff(path: Path) -> str | None:
+    """The file's format, with ``"DNG"`` and a vendor's ``"TIFF-RAW"`` told from ``"TIFF"``."""
+    if (format := signature(path)) != "TIFF":
+        return format
+    with TiffFile(path) as tiff:
+        first = tiff.pages.first
+        if "DNGVersion" in first.tags:
+            return "DNG"
+        has_sensor_data = any(page.photometric in RAW_PHOTOMETRICS for page in directories(tiff))
+        is_preview = "Make" in first.tags and (first.is_reduced or not first.imagewidth)
+        return "TIFF-RAW" if has_sensor_data or is_preview else "TIFF"

@@ -1,0 +1,84 @@
+"""Pixel arrays: their size limit, number formats and orientation."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+from torch import Tensor
+
+from udclib.errors import UDCError
+
+#: The largest image that is read. Larger ones are refused from their header.
+MAX_PIXELS = 256_000_000
+
+_BAND_VALUES = 1 << 17
+
+
+def check_size(width: int, height: int) -> None:
+    """Refuse an image that is empty or over the limit."""
+    if width < 1 or height < 1:
+        raise UDCError(f"The image has no pixels ({width} x {height}).")
+    if width * height > MAX_PIXELS:
+        raise UDCError(
+            f"The image is {width} x {height} pixels, over the limit of "
+            f"{MAX_PIXELS // 10**6} megapixels. Crop it or shrink it."
+        )
+
+
+def row_bands(array: np.ndarray, multiple: int = 1) -> Iterator[slice]:
+    """Split the rows into bands that fit the CPU's cache, so that no temporary is full size."""
+    row_values = max(1, array[:1].size)
+    step = max(1, _BAND_VALUES // (row_values * multiple)) * multiple
+    return (slice(top, min(top + step, len(array))) for top in range(0, len(array), step))
+
+
+def full_scale(dtype: DTypeLike) -> int:
+    """The stored value of white."""
+    return int(np.iinfo(np.dtype(dtype).name).max) if np.dtype(dtype).kind == "u" else 1
+
+
+def to_float(samples: np.ndarray) -> np.ndarray:
+    """A new contiguous float32 array, with 1 for white."""
+    return np.divide(samples, full_scale(samples.dtype), dtype=np.float32, order="C")
+
+
+def from_float(pixels: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """A new array of ``dtype``. Integers are clipped and rounded. NaN and infinity are refused."""
+    result = np.empty(pixels.shape, dtype)
+    scale = full_scale(dtype)
+    for rows in row_bands(pixels):
+        band = pixels[rows]
+        low, high = band.min(), band.max()
+        if not (np.isfinite(low) and np.isfinite(high)):
+            raise UDCError("The result holds NaN or infinity, so it was not saved.")
+        if scale > 1:
+            band = np.multiply(band.clip(0, 1) if low < 0 or high > 1 else band, scale, dtype="f4")
+            band += 0.5
+        result[rows] = band
+    return result
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Turn H x W or H x W x C from stored orientation to the way it is shown (EXIF, 1 to 8)."""
+    if orientation in (3, 4, 6, 7):
+        pixels = pixels[::-1]
+    if orientation in (2, 3, 7, 8):
+        pixels = pixels[:, ::-1]
+    return np.ascontiguousarray(pixels.swapaxes(0, 1) if orientation > 4 else pixels)
+
+
+def undo_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """The inverse of :func:`upright`."""
+    return upright(pixels, {6: 8, 8: 6}.get(orientation, orientation))
+
+
+def to_tensor(pixels: np.ndarray) -> Tensor:
+    """View H x W or H x W x C as 1 x C x H x W."""
+    return torch.from_numpy(np.atleast_3d(pixels)).permute(2, 0, 1)[None]
+
+
+def from_tensor(image: Tensor) -> np.ndarray:
+    """1 x C x H x W or C x H x W on any device to float32 H x W x C, or H x W for one channel."""
+    planes = image.detach().reshape(image.shape[-3:]).to("cpu", torch.float32)
+    return planes.permute(1, 2, 0).squeeze(2).numpy()

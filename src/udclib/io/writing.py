@@ -1,0 +1,147 @@
+"""The one place where images go out."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from udclib.atomic import atomic_file, refuse_existing
+from udclib.errors import UDCError, import_extra
+from udclib.io.arrays import to_samples
+from udclib.io.formats import sniff
+from udclib.io.heic import write_heic
+from udclib.io.icc import linear_profile, profile_space
+from udclib.io.images import Metadata, Photo, RawImage, metadata_fields
+from udclib.io.pillow_formats import write_jpeg, write_webp
+from udclib.io.pixels import check_size, full_scale, upright
+from udclib.io.png import write_png
+from udclib.io.scenes import write_npy, write_radiance
+from udclib.io.tiff import write_tiff
+from udclib.isp import Encoding
+
+
+@dataclasses.dataclass(frozen=True)
+class _Format:
+    suffixes: tuple[str, ...]
+    write: Callable[[Path, np.ndarray, Metadata, int], None]
+    bit_depths: tuple[int, ...]
+    has_alpha: bool = True
+    has_orientation: bool = True
+
+
+_FORMATS = {
+    "PNG": _Format((".png",), write_png, (8, 16)),
+    "JPEG": _Format((".jpg", ".jpeg", ".jpe", ".jfif"), write_jpeg, (8,), has_alpha=False),
+    "TIFF": _Format((".tif", ".tiff"), write_tiff, (8, 16, 32)),
+    "WEBP": _Format((".webp",), write_webp, (8,)),
+    "HEIC": _Format((".heic", ".heif", ".hif"), write_heic, (8, 16)),
+    "HDR": _Format((".hdr",), write_radiance, (32,), has_alpha=False, has_orientation=False),
+    "NPY": _Format((".npy",), write_npy, (8, 16, 32), has_orientation=False),
+}
+_BY_SUFFIX = {suffix: format for format in _FORMATS.values() for suffix in format.suffixes}
+_DTYPES = {8: np.uint8, 16: np.uint16, 32: np.float32}
+
+#: The suffixes that can be written; ``.dng`` by :func:`write_dng`.
+OUTPUT_SUFFIXES = (*_BY_SUFFIX, ".dng")
+
+
+def default_suffix(path: str | os.PathLike[str]) -> str:
+    """The suffix for an input's result: that of its real format, or ``.png`` (as for raws)."""
+    path = Path(path)
+    try:
+        format = _FORMATS.get(sniff(path) or "", _FORMATS["PNG"])
+    except Exception:  # reading the file will name the cause
+        return ".png"
+    return path.suffix if path.suffix.lower() in format.suffixes else format.suffixes[0]
+
+
+def check_output(path: str | os.PathLike[str], like: Photo | RawImage | None = None) -> None:
+    """Raise now, before any work is done, if the format of ``path`` cannot hold the result."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in OUTPUT_SUFFIXES:
+        raise UDCError(
+            f"Cannot write {path}: its suffix must be one of {' '.join(OUTPUT_SUFFIXES)}"
+        )
+    if suffix in _FORMATS["HEIC"].suffixes:
+        import_extra("pillow_heif", "heic")
+    if not isinstance(like, Photo):
+        return
+    if suffix == ".dng":
+        raise UDCError(f"Cannot write {path}: a DNG needs a raw input. Write a .png or .tif.")
+    transparent = like.alpha is not None and like.alpha.min() < full_scale(like.alpha.dtype)
+    if transparent and not _BY_SUFFIX[suffix].has_alpha:
+        raise UDCError(
+            f"Cannot write {path}: it would lose the transparency. Write a .png or .tif."
+        )
+
+
+def _bit_depth(format: _Format, like: Photo | RawImage | None, asked: int | None) -> int:
+    if asked is not None:
+        if asked not in format.bit_depths:
+            raise UDCError(
+                f"{format.suffixes[0]} takes a bit_depth in {format.bit_depths}, not {asked}."
+            )
+        return asked
+    if isinstance(like, Photo):
+        wanted = 32 if like.dtype.kind == "f" else 8 * like.dtype.itemsize
+    else:
+        wanted = 32 if format is _FORMATS["NPY"] else 16 if like else 8
+    return min(format.bit_depths, key=lambda depth: abs(depth - wanted))
+
+
+def _metadata(like: Photo | RawImage | None, encoding: Encoding | None, grey: bool) -> Metadata:
+    if isinstance(like, Photo):
+        metadata = Metadata(**metadata_fields(like))
+    else:
+        metadata = Metadata(exif=like.exif if like else None, encoding=encoding)
+    icc = metadata.icc if profile_space(metadata.icc) == (b"GRAY" if grey else b"RGB ") else None
+    if icc is None and metadata.encoding == "linear":
+        icc = linear_profile(grey)
+    return dataclasses.replace(metadata, icc=icc)
+
+
+def write_image(
+    path: str | os.PathLike[str],
+    pixels: np.ndarray,
+    like: Photo | RawImage | None = None,
+    *,
+    encoding: Encoding | None = None,
+    bit_depth: int | None = None,
+    quality: int = 95,
+    overwrite: bool = False,
+) -> None:
+    """Write float pixels in [0, 1] (H x W x 3, or H x W), in the format that the suffix names.
+
+    The write is atomic, and NaN is refused.
+
+    :param like: The image that the pixels came from, in whose stored orientation they are. A
+        :class:`Photo` passes on its depth, alpha, greyness, orientation, EXIF and colour tags. A
+        :class:`RawImage` passes on its EXIF, and the pixels are turned upright.
+    :param encoding: What to tag the pixels as, unless ``like`` is a photo. They are not converted.
+    :param bit_depth: 8, 16 or 32 (float). By default the photo's, 16 for a raw and 8 otherwise, as
+        far as the format allows.
+    :param quality: From 1 to 100, for JPEG, HEIC and WebP (where 100 is lossless).
+    """
+    check_output(path, like)
+    format = _BY_SUFFIX.get(Path(path).suffix.lower())
+    if format is None:
+        raise UDCError(f"Cannot write {path}: a DNG holds sensor values. Use write_dng.")
+    if pixels.dtype.kind != "f" or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,)):
+        raise UDCError(
+            f"Cannot write {path}: it needs floats of shape H x W x 3 or H x W, "
+            f"not {pixels.dtype} {pixels.shape}."
+        )
+    if quality not in range(1, 101):
+        raise UDCError(f"quality must be from 1 to 100, not {quality!r}.")
+    check_size(pixels.shape[1], pixels.shape[0])
+    refuse_existing(path, overwrite)
+    photo = like if isinstance(like, Photo) else None
+    if photo and not format.has_alpha:
+        photo = dataclasses.replace(photo, alpha=None)
+    samples = to_samples(pixels, photo, _DTYPES[_bit_depth(format, like, bit_depth)])
+    if like and not (photo and format.has_orientation):
+        samples = upright(samples, like.orientation)
+    with atomic_file(path) as draft:
+        format.write(draft, samples, _metadata(like, encoding, samples.shape[2] < 3), quality)
