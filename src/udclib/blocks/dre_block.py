@@ -11,6 +11,7 @@ from udclib.blocks.norm import ChannelNorm
 from udclib.errors import UDCError
 from udclib.kernels.fsas import PATCH
 from udclib.kernels.strips import map_strips
+from udclib.kernels.switch import remember_layers, use_cpu_kernels
 
 
 class DREBlock(nn.Module):
@@ -33,12 +34,17 @@ class DREBlock(nn.Module):
         self.feed_forward_norm = ChannelNorm(dim)
         self.expand = nn.Conv2d(dim, 4 * dim, 1)
         self.contract = nn.Conv2d(4 * dim, dim, 1)
+        remember_layers(self)
 
     def forward(self, x: Tensor, y: Tensor | None = None) -> Tensor:
         check_map(self, x, self.dim)
         beta = self.attention_scale(x, y)
         if beta is not None and beta.requires_grad:
             return in_layout_of(x, self._plain(x, beta))
+        if use_cpu_kernels(self, x):
+            from udclib.kernels.cpu.dre_block import run_dre_block
+
+            return in_layout_of(x, run_dre_block(self, x, beta).to(x.dtype))
         plain, cost = functools.partial(self._plain, beta=beta), TEMPORARIES * self.dim
         out = map_strips(self, plain, x, margin=PATCH, multiple=PATCH, floats_per_pixel=cost)
         return in_layout_of(x, out)

@@ -8,7 +8,7 @@ from udclib.blocks.norm import ChannelNorm
 from udclib.kernels import cuda
 from udclib.kernels.fsas import PATCH, fsas_core
 from udclib.kernels.strips import map_strips
-from udclib.kernels.switch import _is_untouched
+from udclib.kernels.switch import is_untouched, remember_layers, use_cpu_kernels
 
 # The most that is alive at once, in multiples of the block's input: qkv before and after the
 # depth-wise convolution, and the spectra.
@@ -29,9 +29,14 @@ class FSAS(nn.Module):
         self.depthwise = nn.Conv2d(6 * dim, 6 * dim, 3, padding=1, groups=6 * dim, bias=False)
         self.norm = ChannelNorm(2 * dim)
         self.project = nn.Conv2d(2 * dim, dim, 1, bias=False)
+        remember_layers(self)
 
     def forward(self, x: Tensor) -> Tensor:
         check_map(self, x, self.dim)
+        if use_cpu_kernels(self, x):
+            from udclib.kernels.cpu.dre_block import run_fsas
+
+            return in_layout_of(x, run_fsas(self, x).to(x.dtype))
         cost = TEMPORARIES * self.dim
         out = map_strips(self, self._plain, x, margin=PATCH, multiple=PATCH, floats_per_pixel=cost)
         return in_layout_of(x, out)
@@ -39,7 +44,7 @@ class FSAS(nn.Module):
     def _plain(self, x: Tensor) -> Tensor:
         hidden = self.expand(x.contiguous(memory_format=torch.channels_last))
         norm = self.norm.weight, self.norm.bias, self.norm.eps
-        if cuda.accepts(hidden) and _is_untouched(self.depthwise):
+        if cuda.accepts(hidden) and is_untouched(self.depthwise):
             from udclib.kernels.cuda.fsas import depthwise_fsas_core
 
             return self.project(depthwise_fsas_core(hidden, self.depthwise.weight, *norm))

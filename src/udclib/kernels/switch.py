@@ -59,7 +59,7 @@ def use_cpu_kernels(module: nn.Module, *inputs: Tensor) -> bool:
     """Whether the CPU kernels may stand in for ``module`` on ``inputs``.
 
     They read float32 weights directly and call no submodule. So the plain form runs if a submodule
-    has a hook, is of a foreign class (an adapter, a quantised layer), or is updating statistics.
+    is not :func:`is_untouched`, or has changed since :func:`remember_layers`.
     """
     return (
         kernels_enabled()
@@ -67,8 +67,24 @@ def use_cpu_kernels(module: nn.Module, *inputs: Tensor) -> bool:
         and is_inference(module, *inputs)
         and torch.autograd.forward_ad._current_level < 0
         and all(_is_ordinary(p, (torch.float32,)) for p in module.parameters())
-        and all(_is_untouched(part) for part in module.modules() if part is not module)
+        and all(is_untouched(part) for part in module.modules() if part is not module)
+        and (not hasattr(module, "_built_as") or is_as_built(module))
     )
+
+
+def remember_layers(module: nn.Module) -> None:
+    """Note the layers that ``module`` has now, which are the ones that its kernels implement."""
+    vars(module)["_built_as"] = _describe(module)
+
+
+def is_as_built(module: nn.Module) -> bool:
+    """Whether no layer was replaced, resized or reconfigured since :func:`remember_layers`."""
+    return vars(module).get("_built_as") == _describe(module)
+
+
+def _describe(module: nn.Module) -> list[object]:
+    layers = [(type(part).__name__, part.extra_repr()) for part in module.modules()]
+    return [*layers, *(tuple(p.shape) for p in module.parameters())]
 
 
 def _input_types() -> tuple[torch.dtype, ...]:
@@ -81,9 +97,10 @@ def _is_ordinary(x: Tensor, dtypes: tuple[torch.dtype, ...]) -> bool:
     return type(x) in (Tensor, nn.Parameter) and x.is_cpu and x.dtype in dtypes
 
 
-def _is_untouched(part: nn.Module) -> bool:
+def is_untouched(part: nn.Module) -> bool:
+    """Whether a kernel may skip calling ``part``: no hook, adapter or running statistics."""
     return (
         type(part).__module__.startswith(("udclib.", "torch.nn.modules."))
-        and not (part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part))
+        and not (part._forward_hooks or part._forward_pre_hooks or "forward" in part.__dict__)
         and not (part.training and isinstance(part, nn.BatchNorm2d))
     )

@@ -8,9 +8,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udclib.blocks.dre_block import DREBlock
+from udclib.blocks.resample import Down
 from udclib.errors import UDCError
 from udclib.kernels.fsas import PATCH
+from udclib.kernels.recycling import recycling_maps
 from udclib.kernels.strips import map_strips
+from udclib.kernels.switch import (
+    is_as_built,
+    is_tracing,
+    is_untouched,
+    remember_layers,
+    use_cpu_kernels,
+)
 from udclib.models.encoder import DegradationEncoder
 from udclib.models.packing import CHANNELS, ImageKind, check_image, pack_cells
 from udclib.schema import Range, parse
@@ -83,10 +92,12 @@ class DREUDC(nn.Module):
             )
             for factor, depth in zip((1, 2, 4, 4, 2, 1), depths, strict=True)
         )
-        self.downs = nn.ModuleList(Down(dim) for dim in (width, 2 * width))
+        self.downs = nn.ModuleList(Down(dim, 2 * dim) for dim in (width, 2 * width))
         self.ups = nn.ModuleList(Up(dim) for dim in (4 * width, 2 * width))
         self.head = nn.Conv2d(width, self.out_channels, 3, padding=1)
         self.register_buffer("shortcut_gain", torch.ones(()))
+        for layer in (self.embed, self.stem, self.head):
+            remember_layers(layer)
 
     def zero_head(self) -> None:
         """Make the output zero, as the start of training a correction to some other estimate.
@@ -99,17 +110,19 @@ class DREUDC(nn.Module):
     def forward(self, image: Tensor, representation: Tensor | None = None) -> Tensor:
         """Restore ``image``. A ``representation`` (B x ``representation_dim``) skips the encoder."""
         check_image(self, image, self.config.input)
-        if representation is None and self.encoder is not None:
-            representation = self.encoder(image)
-        cells = pack_cells(image, CELL_MULTIPLE)
-        restored = self._plain(cells, representation)
+        with recycling_maps():
+            if representation is None and self.encoder is not None:
+                representation = self.encoder(image)
+            cells = pack_cells(image, CELL_MULTIPLE)
+            restored = self._leave(self._levels(cells, representation), cells)
         below, right = image.shape[2] - restored.shape[2], image.shape[3] - restored.shape[3]
-        # Cropping by negative padding gives exporters the exact size, which a slice does not.
-        return F.pad(restored, (0, right, 0, below)).contiguous()
+        if is_tracing() or below or right:
+            # Cropping by negative padding gives exporters the exact size, which a slice does not.
+            restored = F.pad(restored, (0, right, 0, below))
+        return restored.contiguous()
 
-    def _plain(self, cells: Tensor, y: Tensor | None) -> Tensor:
-        cost = 2 * self.config.width + 24
-        x = map_strips(self, self._enter, cells, margin=1, floats_per_pixel=cost)
+    def _levels(self, cells: Tensor, y: Tensor | None) -> Tensor:
+        x = self._enter(cells)
         skips = []
         for level, stage in enumerate(self.stages):
             if level in (1, 2):
@@ -119,31 +132,36 @@ class DREUDC(nn.Module):
                 x = self.ups[level - 4](x, skips.pop())
             for block in stage.children():
                 x = block(x, y)
-        return map_strips(self, self._leave, x, cells, margin=1, floats_per_pixel=cost, scale=2)
+        return x
 
     def _enter(self, cells: Tensor) -> Tensor:
-        return self.stem(self.embed(cells))
+        if self._ends_use_kernels(cells):
+            from udclib.kernels.cpu.layers import run_stem
+
+            return run_stem(self.embed, self.stem, cells)
+        cost = self.config.width + 24
+        return map_strips(self, self._plain_enter, cells, margin=1, floats_per_pixel=cost)
 
     def _leave(self, x: Tensor, cells: Tensor) -> Tensor:
-        shortcut = self.shortcut_gain * self.embed(cells)[:, : self.out_channels]
-        return F.pixel_shuffle((self.head(x) + shortcut).contiguous(), 2)
+        if self._ends_use_kernels(x, cells):
+            from udclib.kernels.cpu.layers import run_head
 
+            return run_head(self.head, self.embed, self.shortcut_gain, x, cells)
+        plain, cost = self._plain_leave, self.config.width + 48
+        return map_strips(self, plain, x, cells, margin=1, floats_per_pixel=cost, scale=2)
 
-class Down(nn.Module):
-    """To half the size and twice the ``dim`` channels."""
-
-    def __init__(self, dim: int) -> None:
-        super().__init__()
-        self.conv = nn.Conv2d(dim, dim // 2, 3, padding=1, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        cost = 2 * self.conv.in_channels
-        return map_strips(
-            self, self._plain, x, margin=2, multiple=2, floats_per_pixel=cost, scale=0.5
+    def _ends_use_kernels(self, *maps: Tensor) -> bool:
+        return all(
+            use_cpu_kernels(layer, *maps) and is_untouched(layer) and is_as_built(layer)
+            for layer in (self.embed, self.stem, self.head)
         )
 
-    def _plain(self, x: Tensor) -> Tensor:
-        return F.pixel_unshuffle(self.conv(x), 2).contiguous(memory_format=torch.channels_last)
+    def _plain_enter(self, cells: Tensor) -> Tensor:
+        return self.stem(self.embed(cells))
+
+    def _plain_leave(self, x: Tensor, cells: Tensor) -> Tensor:
+        shortcut = self.shortcut_gain * self.embed(cells)[:, : self.out_channels]
+        return F.pixel_shuffle((self.head(x) + shortcut).contiguous(), 2)
 
 
 class Up(nn.Module):
@@ -153,8 +171,13 @@ class Up(nn.Module):
         super().__init__()
         self.conv = nn.Conv2d(dim, 2 * dim, 3, padding=1, bias=False)
         self.merge = nn.Conv2d(dim, dim // 2, 1, bias=False)
+        remember_layers(self)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        if use_cpu_kernels(self, x, skip):
+            from udclib.kernels.cpu.layers import run_up
+
+            return run_up(self.conv, self.merge, x, skip)
         cost = 4 * self.conv.in_channels
         x = map_strips(self, self._enlarge, x, margin=1, floats_per_pixel=cost, scale=2)
         return map_strips(self, self._merge, x, skip, margin=0, floats_per_pixel=cost)

@@ -1,0 +1,30 @@
+"""The step down to a coarser level, which both networks share."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from udclib.kernels.strips import map_strips
+from udclib.kernels.switch import remember_layers, use_cpu_kernels
+
+
+class Down(nn.Module):
+    """To half the size: a 3 x 3 convolution and a pixel-unshuffle."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(in_channels, out_channels // 4, 3, padding=1, bias=False)
+        remember_layers(self)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if use_cpu_kernels(self, x):
+            from udclib.kernels.cpu.layers import run_down
+
+            return run_down(self.conv, x)
+        cost = 2 * self.conv.in_channels
+        return map_strips(
+            self, self._plain, x, margin=2, multiple=2, floats_per_pixel=cost, scale=0.5
+        )
+
+    def _plain(self, x: Tensor) -> Tensor:
+        return F.pixel_unshuffle(self.conv(x), 2).contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,189 @@
+"""1 x 1 and 3 x 3 convolutions of whole maps, with the activation and pixel shuffle fused in."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from torch import nn
+
+from udclib.kernels.cpu.jit import helper, kernel
+from udclib.kernels.cpu.maps import Array, new_map, values
+from udclib.kernels.cpu.matmul import matmul_taps, pack
+from udclib.kernels.cpu.pixels import clear, copy_pixels, padded
+from udclib.kernels.cpu.simd import (
+    LANES,
+    Pointer,
+    address,
+    load,
+    load_first,
+    maximum,
+    store,
+    store_first,
+)
+from udclib.kernels.cpu.winograd import POINTS, TILE, convolve_tiles, transform_weights
+from udclib.kernels.cpu.workers import run_jobs, scratch, split_rows
+
+Layout = Literal["plain", "unshuffle", "shuffle", "shuffle_planar"]
+
+# Output pixels computed at a time.
+_ROWS, _COLUMNS = 8, 64
+
+
+def weights_of(conv: nn.Conv2d) -> tuple[Array, Array | None]:
+    """A layer's weight and bias, as :func:`convolve` and ``pack`` take them."""
+    return values(conv.weight), None if conv.bias is None else values(conv.bias)
+
+
+def convolve(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    stride: int = 1,
+    slope: float = 1.0,
+    layout: Layout = "plain",
+    add_to: Array | None = None,
+) -> Array:
+    """Convolve a B x H x W x K map with an N x K x 1 x 1 or N x K x 3 x 3 ``weight``, zero-padded.
+
+    The result goes through a leaky ReLU (``slope`` in [0, 1]; 1 is none).
+    ``layout`` may add a pixel shuffle or unshuffle by 2; ``"shuffle_planar"`` gives B x C x H x W
+    instead of channels-last. With ``add_to``, the result is added to that array and it is returned.
+    """
+    batch, inputs, (outputs, _, size, _) = len(x), x.shape[3], weight.shape
+    height, width = (-(-side // stride) for side in x.shape[1:3])
+    if layout == "shuffle":  # sorted by their place in the 2 x 2 cell, channels are stored in runs
+        order = np.arange(outputs).reshape(-1, 4).T.ravel()
+        weight, bias = weight[order], None if bias is None else bias[order]
+    shape, placement = _place(layout, height, width, outputs)
+    out = new_map(batch, *shape) if add_to is None else add_to
+    if weight.shape[1] != inputs or out.shape != (batch, *shape):
+        raise ValueError(f"A {weight.shape} weight cannot map {x.shape} to {out.shape}.")
+
+    packed = pack(np.ascontiguousarray(weight), bias)
+    # Transforming the weights takes about as long as convolving 16 x 16 pixels directly.
+    winograd = size == 3 and stride == 1 and inputs >= 8 and batch * height * width > 256
+    layers = transform_weights(packed) if winograd else packed[None]
+    window_row = (stride * _COLUMNS + 2) * padded(inputs)
+    offsets = np.add.outer(np.arange(size) * window_row, np.arange(size) * padded(inputs)).ravel()
+    floats = (stride * _ROWS + 2) * window_row + _ROWS * _COLUMNS * padded(outputs)
+    floats += _ROWS * _COLUMNS // TILE**2 * (POINTS + 1) * (padded(inputs) + padded(outputs))
+    options = layers, offsets, stride, float(slope), placement, add_to is not None
+
+    def run(job: tuple[int, tuple[int, int]]) -> None:
+        image, rows = job
+        _convolve_rows(x[image], out[image], *rows, *options, scratch(floats))
+
+    ranges = split_rows(height, multiple=_ROWS, most=4 * _ROWS, copies=batch)
+    run_jobs(run, [(image, rows) for image in range(batch) for rows in ranges])
+    return out
+
+
+class _Placement(NamedTuple):
+    """Channels ``i * run`` onward of pixel (y, x) go to ``rows[y] + columns[x] + runs[i]``."""
+
+    rows: Array
+    columns: Array
+    runs: Array
+    run: int
+
+
+def _place(
+    layout: Layout, height: int, width: int, channels: int
+) -> tuple[tuple[int, int, int], _Placement]:
+    """The shape of one output image, and where each value goes in it."""
+    y, x, row = np.arange(height), np.arange(width), width * channels
+    if layout == "unshuffle":
+        if height % 2 or width % 2:
+            raise ValueError(f"Cannot unshuffle {height} x {width} pixels.")
+        rows, columns = y // 2 * 2 * row + y % 2 * 2, x // 2 * 4 * channels + x % 2
+        placement = _Placement(rows, columns, 4 * np.arange(channels), 1)
+        return (height // 2, width // 2, 4 * channels), placement
+    if layout == "shuffle":
+        placement = _Placement(y * row, x * channels // 2, np.array([0, row // 2]), channels // 2)
+        return (2 * height, 2 * width, channels // 4), placement
+    if layout == "shuffle_planar":
+        runs = np.add.outer(np.arange(channels // 4) * 4 * height * width, [0, 2 * width]).ravel()
+        return (channels // 4, 2 * height, 2 * width), _Placement(4 * width * y, 2 * x, runs, 2)
+    return (height, width, channels), _Placement(y * row, x * channels, np.array([0]), channels)
+
+
+@kernel
+def _convolve_rows(
+    x: Array,
+    out: Array,
+    start: int,
+    stop: int,
+    layers: Array,
+    offsets: Array,
+    stride: int,
+    slope: float,
+    placement: _Placement,
+    add: bool,
+    memory: Array,
+) -> None:
+    inputs, outputs = padded(x.shape[2]), layers.shape[1] * LANES
+    window_row, result_row = (stride * _COLUMNS + 2) * inputs, _COLUMNS * outputs
+    window = address(memory)
+    result = window + (stride * _ROWS + 2) * window_row
+    work = result + _ROWS * result_row
+    width, border, taps = len(placement.columns), int(len(offsets) > 1), address(offsets)
+    for top in range(start, stop, _ROWS):
+        for left in range(0, width, _COLUMNS):
+            rows, columns = min(_ROWS, stop - top), min(_COLUMNS, width - left)
+            down, across = -(-rows // TILE), -(-columns // TILE)
+            for i in range(stride * TILE * down + 2 * border):
+                y, count = stride * top - border + i, stride * TILE * across + 2 * border
+                read_row(x, y, stride * left - border, count, window + i * window_row)
+            if len(layers) == POINTS:
+                convolve_tiles(window, window_row, layers, result, result_row, down, across, work)
+            for i in range(rows):
+                row = result + i * result_row
+                if len(layers) == 1:
+                    source, step = window + stride * i * window_row, stride * inputs
+                    matmul_taps(
+                        source, step, taps, len(offsets), layers[0], row, outputs, columns, False
+                    )
+                if slope != 1:
+                    for at in range(0, columns * outputs, LANES):
+                        store(row, at, maximum(load(row, at), load(row, at) * slope))
+                target = address(out) + placement.rows[top + i]
+                _write_row(row, outputs, target, placement, left, columns, add)
+
+
+@helper
+def read_row(x: Array, y: int, left: int, count: int, out: Pointer) -> None:
+    """Copy ``x[y, left : left + count]`` to padded pixels, with zeros outside the image."""
+    height, width, channels = x.shape
+    size = padded(channels)
+    first, last = max(-left, 0), min(width - left, count)
+    if y < 0 or y >= height or first >= last:
+        clear(out, count * size)
+        return
+    clear(out, first * size)
+    source = address(x) + (y * width + left + first) * channels
+    copy_pixels(source, channels, out + first * size, size, last - first, channels)
+    clear(out + last * size, (count - last) * size)
+
+
+@helper
+def _write_row(
+    x: Pointer, x_stride: int, out: Pointer, placement: _Placement, left: int, count: int, add: bool
+) -> None:
+    run, columns = placement.run, address(placement.columns[left:])
+    for i in range(len(placement.runs)):
+        source, target = x + i * run, out + placement.runs[i]
+        if run < 4:
+            for c in range(run):
+                for p in range(count):
+                    value = source[p * x_stride + c]
+                    target[columns[p] + c] = value + target[columns[p] + c] if add else value
+            continue
+        for p in range(count):
+            for c in range(0, run, LANES):
+                at, vector = columns[p] + c, load(source, p * x_stride + c)
+                if add:
+                    vector += load_first(target, at, run - c, 0.0)
+                if run - c >= LANES:
+                    store(target, at, vector)
+                else:
+                    store_first(target, at, run - c, vector)

@@ -1,0 +1,75 @@
+"""How the kernels are compiled and cached.
+
+Compiled code here allocates nothing, counts no references and raises nothing: it reads and writes
+the arrays that it is given, without the GIL. Sizes are run-time values, so each kernel compiles
+once for all networks.
+"""
+
+import contextlib
+import functools
+import hashlib
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from numba import types
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.registry import CPUDispatcher
+
+_OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, on first use, and keep the result on disk."""
+    dispatcher = _Dispatcher(function, targetoptions={**_OPTIONS, "nogil": True})
+    # Numba tries the package's folder, then the user's cache. Failing both, each process compiles.
+    with contextlib.suppress(RuntimeError):
+        dispatcher._cache = _Cache(function)
+    return dispatcher
+
+
+def helper(function: Callable[..., Any], **options: bool) -> Any:
+    """Compile a function that only kernels call."""
+    return _Dispatcher(function, targetoptions={**_OPTIONS, "no_cpython_wrapper": True, **options})
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A :func:`helper` that is always inlined, so that its vectors stay in registers."""
+    return helper(function, forceinline=True)
+
+
+class _Dispatcher(CPUDispatcher):
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        # Numba would compile the function again for each constant argument.
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+
+class _Cache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # Numba watches the kernel's own file only, but its helpers are compiled into it.
+        stamp = _source_stamp(Path(function.__code__.co_filename))
+        self._cache_file = IndexDataCacheFile(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first import all of its NumPy support, which finished code does not need.
+        try:
+            return self._load_overload(sig, target_context)
+        except Exception:  # a damaged file: compile again, and replace it
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs time, not the result
+            super().save_overload(sig, data)
+
+
+@functools.cache
+def _source_stamp(path: Path) -> str:
+    """A hash of a file and of all that it imports from this package."""
+    source = path.read_text(encoding="utf-8")
+    imported = re.findall(rf"^from {__package__}\.(\w+) import", source, re.MULTILINE)
+    stamps = [_source_stamp(Path(__file__).with_name(f"{name}.py")) for name in imported]
+    return hashlib.sha256("".join([source, *stamps]).encode()).hexdigest()

@@ -1,0 +1,185 @@
+"""The matrix product behind every 1 x 1 and 3 x 3 convolution: pixels times packed weights.
+
+Packed weights are an array of *panels*, P x (1 + K) x LANES. A panel serves ``LANES`` output
+channels: first their biases, then their weights for each of the K inputs. ``packed[a:b]`` is
+therefore a layer too. Output pixels are padded: all ``P * LANES`` floats are written.
+
+The innermost loop keeps a tile of ``TILE_PIXELS`` pixels by up to three panels in registers.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+
+from udclib.kernels.cpu.jit import helper, inline, kernel
+from udclib.kernels.cpu.maps import Array, aligned_empty
+from udclib.kernels.cpu.simd import (
+    LANES,
+    REGISTERS,
+    Pointer,
+    address,
+    emit_fma,
+    emit_load,
+    emit_splat,
+    emit_store,
+    operation,
+    pointer,
+)
+
+TILE_PIXELS = REGISTERS // 4
+_ONE_TAP = np.zeros(1, np.intp)
+
+
+def pack(
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    input_scale: Array | None = None,
+    input_shift: Array | None = None,
+    output_scale: Array | None = None,
+) -> Array:
+    """Pack ``output_scale * (weight @ (input_scale * x + input_shift) + bias)``.
+
+    All are contiguous float32. ``weight`` is N x K, or a convolution's N x K x h x w, whose taps
+    :func:`matmul_taps` then visits in row-major order. Packing is cheap enough to do on every call,
+    so there is no copy of the weights that could go stale.
+    """
+    outputs, inputs = weight.shape[:2]
+    weight = weight.reshape(outputs, inputs, -1)
+    packed = aligned_empty(-(-outputs // LANES), 1 + weight[0].size, LANES)
+    _pack(
+        weight,
+        np.zeros(outputs, np.float32) if bias is None else bias,
+        np.ones(inputs, np.float32) if input_scale is None else input_scale,
+        np.zeros(0, np.float32) if input_shift is None else input_shift,
+        np.ones(outputs, np.float32) if output_scale is None else output_scale,
+        packed,
+    )
+    return packed
+
+
+@kernel
+def _pack(
+    weight: Array, bias: Array, scale: Array, shift: Array, output_scale: Array, packed: Array
+) -> None:
+    outputs, inputs, taps = weight.shape
+    for panel in range(len(packed)):
+        first = panel * LANES
+        lanes = min(LANES, outputs - first)
+        source, out = address(weight) + first * inputs * taps, address(packed[panel])
+        gains = address(output_scale) + first
+        if lanes < LANES:
+            for i in range(packed.shape[1] * LANES):
+                out[i] = 0
+        for lane in range(lanes):
+            out[lane] = bias[first + lane] * gains[lane]
+        for k in range(inputs):
+            for tap in range(taps):
+                row = out + (1 + tap * inputs + k) * LANES
+                for lane in range(lanes):
+                    value = source[(lane * inputs + k) * taps + tap] * gains[lane]
+                    row[lane] = value * scale[k]
+                    if len(shift):
+                        out[lane] += value * shift[k]
+
+
+@inline
+def matmul(
+    x: Pointer, x_stride: int, packed: Array, out: Pointer, out_stride: int, count: int
+) -> None:
+    """``out = bias + x @ weight`` for ``count`` pixels. Strides are in floats."""
+    matmul_taps(x, x_stride, address(_ONE_TAP), 1, packed, out, out_stride, count, False)
+
+
+@inline
+def matmul_add(
+    x: Pointer, x_stride: int, packed: Array, out: Pointer, out_stride: int, count: int
+) -> None:
+    """``out += bias + x @ weight``."""
+    matmul_taps(x, x_stride, address(_ONE_TAP), 1, packed, out, out_stride, count, True)
+
+
+@helper
+def matmul_taps(
+    x: Pointer,
+    x_stride: int,
+    offsets: Pointer,
+    taps: int,
+    packed: Array,
+    out: Pointer,
+    out_stride: int,
+    count: int,
+    add: bool,
+) -> None:
+    """A row of a convolution: tap t of pixel i is read at ``x + i * x_stride + offsets[t]``."""
+    panels, depth = len(packed), (packed.shape[1] - 1) // taps
+    first = 0
+    while first < panels:
+        left = panels - first
+        group = 2 if left == 4 else min(left, 3)  # a lone panel is the slowest
+        weights = address(packed[first])
+        for i in range(0, count, TILE_PIXELS):
+            source, target = x + i * x_stride, out + (i * out_stride + first * LANES)
+            rest = count - i
+            tile = source, x_stride, offsets, taps, depth, weights, target, out_stride, rest, add
+            if group == 3:
+                _three_panels(*tile)
+            elif group == 2:
+                _two_panels(*tile)
+            else:
+                _one_panel(*tile)
+        first += group
+
+
+def _tile(panels: int) -> Any:
+    """The micro-kernel for a number of panels. Its Python loops are unrolled in the result."""
+
+    def emit(builder: Any, *arguments: Any) -> None:
+        x, x_stride, offsets, taps, depth, weights, out, out_stride, pixels, add = arguments
+        number = depth.type
+        panel_size = builder.mul(builder.add(builder.mul(taps, depth), number(1)), number(LANES))
+        columns = [
+            builder.gep(weights, [builder.mul(panel_size, number(j))]) for j in range(panels)
+        ]
+        # A tile that runs past the last pixel repeats it, which needs no code for remainders.
+        last = builder.sub(pixels, number(1))
+        rows = [
+            builder.select(builder.icmp_signed("<", number(i), last), number(i), last)
+            for i in range(TILE_PIXELS)
+        ]
+        sources = [builder.gep(x, [builder.mul(row, x_stride)]) for row in rows]
+        biases = [emit_load(builder, column, number(0)) for column in columns]
+        sums = [[cgutils.alloca_once_value(builder, bias) for bias in biases] for _ in rows]
+
+        with cgutils.for_range(builder, taps) as tap:
+            offset = builder.load(builder.gep(offsets, [tap.index]))
+            first_row = builder.add(builder.mul(tap.index, depth), number(1))
+            with cgutils.for_range(builder, depth) as k:
+                at = builder.mul(builder.add(first_row, k.index), number(LANES))
+                factors = [emit_load(builder, column, at) for column in columns]
+                for source, row_sums in zip(sources, sums, strict=True):
+                    value = builder.load(builder.gep(source, [builder.add(offset, k.index)]))
+                    value = emit_splat(builder, value)
+                    for factor, total in zip(factors, row_sums, strict=True):
+                        builder.store(emit_fma(builder, value, factor, builder.load(total)), total)
+
+        results = [
+            (builder.gep(out, [builder.mul(row, out_stride)]), number(j * LANES), total)
+            for row, row_sums in zip(rows, sums, strict=True)
+            for j, total in enumerate(row_sums)
+        ]
+        with builder.if_then(add):  # all loads come before all stores, for the repeated pixel
+            for target, at, total in results:
+                earlier = emit_load(builder, target, at)
+                builder.store(builder.fadd(builder.load(total), earlier), total)
+        for target, at, total in results:
+            emit_store(builder, target, at, builder.load(total))
+
+    size, sizes = types.intp, types.CPointer(types.intp)
+    parameters = pointer, size, sizes, size, size, pointer, pointer, size, size, types.boolean
+    return operation(types.none(*parameters), emit)
+
+
+_one_panel, _two_panels, _three_panels = _tile(1), _tile(2), _tile(3)
