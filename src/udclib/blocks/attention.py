@@ -7,10 +7,11 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from udclib.blocks.layers import SeparableConv, pointwise
+from udclib.blocks.layers import SeparableConv, pointwise, use_vector_kernels
 from udclib.blocks.maps import check_map, in_layout_of
 from udclib.errors import UDCError
 from udclib.kernels.strips import Strip, map_strips, plan_strips, weight_device
+from udclib.kernels.switch import remember_layers
 from udclib.kernels.topk_attention import (
     apply_mixing,
     gram_statistics,
@@ -76,12 +77,17 @@ class ChannelAttention(GuidedAttention):
         self.self_guide = pointwise(dim, dim, bias=True) if self_guided else None
         if self.self_guide is not None:
             nn.init.ones_(self.self_guide.get_parameter("bias"))
+        remember_layers(self)
 
     def forward(
         self, x: Tensor, guide: Tensor | None = None, residual: Tensor | None = None
     ) -> Tensor:
         """Attend over ``x``. A ``residual`` is added to the result in the same kernel."""
         maps = self.check_inputs(x, guide)
+        if residual is None and use_vector_kernels(self, *maps):
+            from udclib.kernels.cpu.transformer_block import run_attention
+
+            return in_layout_of(x, run_attention(self, x, guide))
         cost = self.temporaries * self.dim
         strips = plan_strips(self, *maps, margin=1, floats_per_pixel=cost)
         if self.in_one_piece(strips, x):

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from udclib.blocks.layers import pointwise
+from udclib.blocks.layers import pointwise, use_vector_kernels
 from udclib.blocks.maps import check_map, in_layout_of
 from udclib.kernels.strips import map_strips
+from udclib.kernels.switch import remember_layers
 
 
 class GuideTransform(nn.Module):
@@ -22,9 +23,14 @@ class GuideTransform(nn.Module):
         self.gate = pointwise(dim, dim, bias=True)
         self.first = pointwise(dim, dim, bias=True)
         self.second = pointwise(dim, dim, bias=True)
+        remember_layers(self)
 
     def forward(self, x: Tensor) -> Tensor:
         check_map(self, x, self.dim)
+        if use_vector_kernels(self, x):
+            from udclib.kernels.cpu.sgsformer_layers import run_guide_transform
+
+            return in_layout_of(x, run_guide_transform(self, x))
         out = map_strips(self, self._plain, x, margin=0, floats_per_pixel=4 * self.dim)
         return in_layout_of(x, out)
 

@@ -4,15 +4,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from udclib.blocks.layers import SeparableConv, depthwise, pointwise
+from udclib.blocks.layers import SeparableConv, depthwise, pointwise, use_vector_kernels
 from udclib.blocks.maps import check_map, in_layout_of
 from udclib.errors import UDCError
 from udclib.kernels.strips import map_strips
+from udclib.kernels.switch import remember_layers
 
 
 class FeedForward(nn.Module):
     """Base of the feed-forward networks, which are local: they reach ``margin`` pixels each way."""
 
+    #: The name of its CPU kernel.
+    kernel: str
     margin: int
     #: The most that is alive at once, in multiples of the hidden width.
     temporaries: int
@@ -26,6 +29,10 @@ class FeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         check_map(self, x, self.dim)
+        if use_vector_kernels(self, x):
+            from udclib.kernels.cpu.transformer_block import run_feed_forward
+
+            return in_layout_of(x, run_feed_forward(self, x))
         cost = self.temporaries * self.hidden
         out = map_strips(self, self._plain, x, margin=self.margin, floats_per_pixel=cost)
         return in_layout_of(x, out)
@@ -40,11 +47,12 @@ class GDFN(FeedForward):
     Maps B x ``dim`` x H x W to the same shape, through ``ratio * dim`` hidden channels.
     """
 
-    margin, temporaries = 1, 4
+    kernel, margin, temporaries = "gdfn", 1, 4
 
     def __init__(self, dim: int, ratio: float = 2.0) -> None:
         super().__init__(dim, int(ratio * dim))
         self.expand = SeparableConv(dim, 2 * self.hidden)
+        remember_layers(self)
 
     def _plain(self, x: Tensor) -> Tensor:
         main, gate = self.expand(x).chunk(2, dim=1)
@@ -62,7 +70,7 @@ class MGFN(FeedForward):
     an even number.
     """
 
-    margin, temporaries = 4, 7
+    kernel, margin, temporaries = "mgfn", 4, 7
 
     def __init__(self, dim: int, ratio: float = 2.66) -> None:
         super().__init__(dim, int(ratio * dim) // 2 * 2)
@@ -72,6 +80,7 @@ class MGFN(FeedForward):
         self.fine_again = depthwise(self.hidden, 3)
         self.coarse_again = depthwise(self.hidden, 5)
         self.merge = pointwise(2 * self.hidden, self.hidden)
+        remember_layers(self)
 
     def _plain(self, x: Tensor) -> Tensor:
         p, q = F.relu(self.fine(x)), F.relu(self.coarse(x))

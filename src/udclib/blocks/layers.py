@@ -1,6 +1,13 @@
-"""The convolutions that SGSFormer's blocks are made of."""
+"""What SGSFormer's blocks are made of."""
 
 from torch import Tensor, nn
+
+from udclib.kernels.switch import use_cpu_kernels
+
+
+def use_vector_kernels(module: nn.Module, *maps: Tensor) -> bool:
+    """Whether the CPU kernels that work on whole vectors of channels may stand in for a block."""
+    return use_cpu_kernels(module, *maps) and maps[0].shape[1] % 16 == 0
 
 
 def pointwise(in_channels: int, out_channels: int, bias: bool = False) -> nn.Conv2d:

@@ -10,6 +10,7 @@ from udclib.blocks.layers import pointwise
 from udclib.blocks.maps import check_map
 from udclib.errors import UDCError
 from udclib.kernels.strips import map_strips
+from udclib.kernels.switch import remember_layers, use_cpu_kernels
 
 
 class Refine(nn.Module):
@@ -24,6 +25,7 @@ class Refine(nn.Module):
         self.widths = tuple(widths)
         self.projections = nn.ModuleList(pointwise(width, widths[0]) for width in widths[1:])
         self.caab = CAAB(widths[0])
+        remember_layers(self)
 
     def forward(self, *maps: Tensor) -> Tensor:
         if len(maps) != len(self.widths):
@@ -38,7 +40,11 @@ class Refine(nn.Module):
         check_map(self, x, self.widths[level])
         if coarser is not None and any(x.shape[i] != 2 * coarser.shape[i] for i in (2, 3)):
             raise UDCError("Each of Refine's maps must have half the sides of the one before it.")
-        if level:
-            projection = self.projections[level - 1]
+        projection = self.projections[level - 1] if level else None
+        if use_cpu_kernels(self, x, x if coarser is None else coarser):
+            from udclib.kernels.cpu.sgsformer_layers import run_refine_step
+
+            return run_refine_step(projection, x, coarser)
+        if projection is not None:
             x = map_strips(self, projection, x, margin=0, floats_per_pixel=2 * self.widths[level])
         return x if coarser is None else x + F.interpolate(coarser, scale_factor=2.0).to(x.dtype)

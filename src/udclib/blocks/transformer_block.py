@@ -6,10 +6,12 @@ from torch import Tensor, nn
 
 from udclib.blocks.attention import ChannelAttention
 from udclib.blocks.feed_forward import FeedForward
+from udclib.blocks.layers import use_vector_kernels
 from udclib.blocks.maps import in_layout_of
 from udclib.blocks.norm import ChannelNorm
 from udclib.errors import UDCError
 from udclib.kernels.strips import map_strips, plan_strips
+from udclib.kernels.switch import is_as_built, remember_layers
 
 
 class TransformerBlock(nn.Module):
@@ -31,10 +33,15 @@ class TransformerBlock(nn.Module):
         self.attention = attention
         self.feed_forward_norm = ChannelNorm(attention.dim)
         self.feed_forward = feed_forward
+        remember_layers(self)
 
     def forward(self, x: Tensor, guide: Tensor | None = None) -> Tensor:
         attention, feed_forward = self.attention, self.feed_forward
         maps = attention.check_inputs(x, guide)
+        if use_vector_kernels(self, *maps) and is_as_built(attention) and is_as_built(feed_forward):
+            from udclib.kernels.cpu.transformer_block import run_transformer_block
+
+            return in_layout_of(x, run_transformer_block(self, x, guide))
         cost = max(
             attention.temporaries * attention.dim, feed_forward.temporaries * feed_forward.hidden
         )

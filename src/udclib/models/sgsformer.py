@@ -11,11 +11,13 @@ from udclib.blocks.caab import CAAB
 from udclib.blocks.feature_transform import GuideTransform
 from udclib.blocks.feed_forward import GDFN, MGFN
 from udclib.blocks.refine import Refine
+from udclib.blocks.resample import Down
 from udclib.blocks.transformer_block import TransformerBlock
 from udclib.errors import UDCError
+from udclib.kernels.recycling import recycling_maps
 from udclib.models.packing import check_image
 from udclib.models.sgsformer_config import LEVELS, SMALL, SGSFormerConfig
-from udclib.models.sgsformer_layers import Down, Head, Stem, Up
+from udclib.models.sgsformer_layers import Head, Stem, Up
 from udclib.schema import parse
 
 
@@ -67,7 +69,10 @@ class SGSFormer(nn.Module):
     def forward(self, image: Tensor, guide: Tensor | None = None) -> Tensor:
         """Restore ``image``. The ``guide`` has its shape, and defaults to :meth:`make_guide`."""
         check_image(self, image, "rgb")
-        guides = self._guides(image, guide)
+        with recycling_maps():
+            return self._restore(image, self._guides(image, guide))
+
+    def _restore(self, image: Tensor, guides: list[Tensor | None]) -> Tensor:
         # No name or list keeps a map after its last use: they are most of the memory.
         x, skips = self.stem(image), []
         for level in range(LEVELS):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from udclib.blocks.layers import pointwise
 from udclib.kernels.strips import map_strips
-from udclib.kernels.switch import is_tracing
+from udclib.kernels.switch import is_tracing, remember_layers, use_cpu_kernels
 
 
 class Stem(nn.Module):
@@ -16,8 +16,14 @@ class Stem(nn.Module):
         super().__init__()
         self.cell, self.multiple = cell, multiple
         self.conv = nn.Conv2d(3 * cell**2, dim, size, padding=size // 2)
+        remember_layers(self)
 
     def forward(self, image: Tensor) -> Tensor:
+        if use_cpu_kernels(self, image):
+            from udclib.kernels.cpu.sgsformer_layers import run_stem
+
+            indices = (mirrored(n, self.multiple, image.device) for n in image.shape[2:])
+            return run_stem(self, image, *indices)
         for axis in (2, 3):
             length = image.shape[axis]
             if is_tracing() or length % self.multiple:
@@ -40,8 +46,13 @@ class Head(nn.Module):
         super().__init__()
         self.cell = cell
         self.conv = nn.Conv2d(dim, 3 * cell**2, 3, padding=1)
+        remember_layers(self)
 
     def forward(self, x: Tensor, image: Tensor) -> Tensor:
+        if use_cpu_kernels(self, x, image):
+            from udclib.kernels.cpu.sgsformer_layers import run_head
+
+            return run_head(self, x, image)
         cost = self.conv.in_channels + 2 * self.conv.out_channels
         out = map_strips(self, self._plain, x, margin=1, floats_per_pixel=cost, scale=self.cell)
         # Negative padding crops, and tells an exporter the exact size, which a slice does not.
@@ -52,23 +63,6 @@ class Head(nn.Module):
         return F.pixel_shuffle(self.conv(x), self.cell) if self.cell > 1 else self.conv(x)
 
 
-class Down(nn.Module):
-    """To half the size: a 3 x 3 convolution and a pixel-unshuffle."""
-
-    def __init__(self, in_channels: int, out_channels: int) -> None:
-        super().__init__()
-        self.conv = nn.Conv2d(in_channels, out_channels // 4, 3, padding=1, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        cost = 2 * self.conv.in_channels
-        return map_strips(
-            self, self._plain, x, margin=2, multiple=2, floats_per_pixel=cost, scale=0.5
-        )
-
-    def _plain(self, x: Tensor) -> Tensor:
-        return _channels_last(F.pixel_unshuffle(self.conv(x), 2))
-
-
 class Up(nn.Module):
     """To twice the size by a 1 x 1 convolution and a pixel-shuffle, merged with a skip."""
 
@@ -76,8 +70,13 @@ class Up(nn.Module):
         super().__init__()
         self.conv = pointwise(in_channels, 4 * out_channels)
         self.merge = pointwise(2 * out_channels, out_channels)
+        remember_layers(self)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        if use_cpu_kernels(self, x, skip):
+            from udclib.kernels.cpu.layers import run_up
+
+            return run_up(self.conv, self.merge, x, skip)
         cost = 2 * self.conv.out_channels
         x = map_strips(self, self._enlarge, x, margin=0, floats_per_pixel=cost, scale=2)
         return map_strips(self, self._merge, x, skip, margin=0, floats_per_pixel=cost // 2)

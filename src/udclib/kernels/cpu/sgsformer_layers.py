@@ -1,0 +1,106 @@
+"""SGSFormer's layers other than its transformer blocks, mostly as rearranged convolutions."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from udclib.kernels.cpu.cells import cells_to_image, image_to_cells
+from udclib.kernels.cpu.convolution import convolve, weights_of
+from udclib.kernels.cpu.depthwise import pixel_at
+from udclib.kernels.cpu.gates import sigmoid
+from udclib.kernels.cpu.jit import kernel
+from udclib.kernels.cpu.maps import Array, new_map, to_array, to_tensor, values
+from udclib.kernels.cpu.matmul import matmul, pack
+from udclib.kernels.cpu.simd import LANES, address, fma, load, store
+from udclib.kernels.cpu.tiles import Box, Stage, run_stage
+from udclib.kernels.topk_attention import full_precision
+
+
+def run_caab(block: Any, x: Tensor) -> Tensor:
+    """A ``CAAB``. Its gate is known before the second convolution, and joins those weights."""
+    source, (weight, bias) = to_array(x), weights_of(block.expand)
+    hidden = convolve(source, *weights_of(block.reduce))
+    torch.ops.aten.gelu_(torch.from_numpy(hidden))
+    mean = np.einsum("bkyx,nkyx->bn", _tap_means(hidden), weight) + bias
+    with full_precision(x):
+        gates = values(block.gate(torch.from_numpy(mean).float()))
+    parts = [
+        convolve(
+            hidden[i : i + 1],
+            weight * gate[:, None, None, None],
+            bias * gate,
+            add_to=source[i : i + 1].copy(),
+        )
+        for i, gate in enumerate(gates)
+    ]
+    return to_tensor(parts[0] if len(parts) == 1 else np.concatenate(parts))
+
+
+def _tap_means(x: Array) -> Array:
+    """The mean of what each tap of a zero-padded 3 x 3 convolution reads: B x C x 3 x 3."""
+    # The upper taps never read the last row, nor the lower ones the first. Columns are alike.
+    total = values(torch.from_numpy(x).sum(1)).astype(np.float64)
+    columns = np.stack([total - x[:, -1], total, total - x[:, 0]], axis=-1)
+    total = columns.sum(1)
+    sums = np.stack([total - columns[:, -1], total, total - columns[:, 0]], axis=-1)
+    return sums / (x.shape[1] * x.shape[2])
+
+
+def run_guide_transform(block: Any, x: Tensor) -> Tensor:
+    """A ``GuideTransform``, with its two chained convolutions as one."""
+    first, second = (values(conv.weight.flatten(1)) for conv in (block.first, block.second))
+    weight = np.concatenate([values(block.gate.weight.flatten(1)), _product(second, first)])
+    bias = _product(second, values(block.first.bias)) + values(block.second.bias)
+    layer = pack(weight, np.concatenate([values(block.gate.bias), bias]))
+    stage = Stage(lambda _, *tile: _transform(*tile, layer), 0, 2 * block.dim)
+    return run_stage(stage, to_array(x))
+
+
+def _product(a: Array, b: Array) -> Array:
+    # In fp64 autocast leaves it alone. NumPy's BLAS would leave its own threads spinning.
+    return values(torch.from_numpy(a).double() @ torch.from_numpy(b).double())
+
+
+@kernel
+def _transform(
+    x: Array, box: Box, out: Array, corner: tuple[int, int], memory: Array, layer: Array
+) -> None:
+    top, bottom, left, right = box
+    dim, products = x.shape[2], address(memory)
+    for y in range(top, bottom):
+        source, target = pixel_at(x, y, left), pixel_at(out, corner[0] + y - top, corner[1])
+        matmul(source, dim, layer, products, 2 * dim, right - left)
+        for i in range(0, (right - left) * dim, dim):
+            for c in range(0, dim, LANES):
+                gate, value = sigmoid(load(products, 2 * i + c)), load(products, 2 * i + dim + c)
+                store(target, i + c, fma(gate, value, load(source, i + c)))
+
+
+def run_stem(layer: Any, image: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """A ``Stem``, given the indices that pad the image."""
+    cells = image_to_cells(image, rows, columns, layer.cell)
+    return to_tensor(convolve(cells, *weights_of(layer.conv)))
+
+
+def run_head(layer: Any, x: Tensor, image: Tensor) -> Tensor:
+    """A ``Head``."""
+    cells = convolve(to_array(x), *weights_of(layer.conv))
+    return torch.from_numpy(cells_to_image(cells, layer.cell, *image.shape[2:])).add_(image)
+
+
+def run_refine_step(projection: Any, x: Tensor, coarser: Tensor | None) -> Tensor:
+    """``projection(x)``, or ``x`` without one, plus ``coarser`` at twice its size."""
+    fine = to_array(x)
+    if projection is None:
+        out = new_map(*fine.shape)
+    else:
+        fine = out = convolve(fine, *weights_of(projection))
+    if coarser is None:
+        return to_tensor(fine)
+    batch, height, width, dim = fine.shape
+    cells = batch, height // 2, 2, width // 2, 2, dim
+    coarse = torch.from_numpy(to_array(coarser))[:, :, None, :, None]
+    torch.add(torch.from_numpy(fine).view(cells), coarse, out=torch.from_numpy(out).view(cells))
+    return to_tensor(out)
