@@ -13,6 +13,8 @@ COMMANDS = (
     "models",
     "publish",
     "publish-zoo",
+    "train",
+    "tsne",
 )
 
 app = typer.Typer(
@@ -38,7 +40,7 @@ def _version(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run the command line. A user's error exits with 1 and Ctrl-C with 130, without a traceback."""
+    """Run the command line. A user's error exits with 1, Ctrl-C with 130; no traceback."""
     try:
         app(arguments, prog_name="udclib")
     except udclib.UDCError as error:

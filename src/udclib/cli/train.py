@@ -1,0 +1,47 @@
+"""``udclib train``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def train(
+    recipe: Annotated[str, typer.Argument(help="A TOML file or the name of a packaged recipe.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The run's folder. [default: runs/RECIPE]")
+    ] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(help="Where the recipe's data paths start. [default: UDCLIB_DATA, or .]"),
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help="Replace the recipe's budget.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="Replace the recipe's budget.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe: pairs.0.path=mine."),
+    ] = None,
+    device: Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 and so on.")] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the last checkpoint, if there is one.")
+    ] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run.")] = False,
+) -> None:
+    """Train a model from a recipe."""
+    from udclib import training
+    from udclib.training.recipe_file import parse_override
+
+    overrides = dict(map(parse_override, settings or []))
+    if steps is not None or minutes is not None:
+        overrides |= {"steps": steps, "minutes": minutes}
+    output = output or Path("runs", Path(recipe).stem)
+    result = training.train(
+        recipe,
+        output,
+        data=data,
+        overrides=overrides,
+        device=device,
+        resume=resume,
+        overwrite=overwrite,
+    )
+    print(f"{output} holds the model of step {result.best.step}.")

@@ -1,0 +1,96 @@
+"""Ways to make a step faster without changing what it computes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from udclib.messages import tell
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_EAGER_STEPS = 3
+_COMPILED_VARIANTS = 64
+
+
+def choose_precision(name: str, device: torch.device) -> torch.dtype:
+    """The type that ``speed.precision`` stands for on ``device``."""
+    if name != "auto":
+        return PRECISIONS[name]
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def use_channels_last(network: nn.Module) -> None:
+    """Store full convolutions' weights channels-last, as the blocks keep their maps.
+
+    Other weights have both layouts at once, and new strides would only confuse DDP about them.
+    """
+    for parameter in network.parameters():
+        if parameter.ndim == 4 and min(parameter.shape[1:]) > 1:
+            parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+
+
+def compile_blocks(module: nn.Module) -> None:
+    """Compile the outermost blocks. Equal ones share their code, so depth costs no time."""
+    for child in module.children():
+        if type(child).__module__.startswith("udclib.blocks."):
+            child.compile(dynamic=False)
+        else:
+            compile_blocks(child)
+
+
+@contextmanager
+def tuned_backends() -> Iterator[None]:
+    """Settings for thousands of steps of one shape. The caller's come back afterwards."""
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = True
+    try:
+        with torch._dynamo.config.patch(recompile_limit=_COMPILED_VARIANTS):
+            yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
+class GraphedGradients:
+    """Replays ``compute``, which returns a loss and leaves fresh gradients, as one CUDA graph.
+
+    The first calls run as usual, to let libraries choose and compile their kernels.
+    """
+
+    def __init__(self, compute: Callable[..., Tensor]) -> None:
+        self.compute, self.calls = compute, 0
+        self.stream = torch.cuda.Stream()
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, *batch: Tensor) -> Tensor:
+        self.calls += 1
+        if self.calls == _EAGER_STEPS + 1:
+            self._capture(batch)
+        if self.graph is None:
+            # Autograd remembers streams, so these calls use the one that the capture will.
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                loss = self.compute(*batch)
+            torch.cuda.current_stream().wait_stream(self.stream)
+            return loss
+        for recorded, tensor in zip(self.batch, batch, strict=True):
+            recorded.copy_(tensor)
+        self.graph.replay()
+        return self.loss
+
+    def _capture(self, batch: tuple[Tensor, ...]) -> None:
+        self.batch, graph = [tensor.clone() for tensor in batch], torch.cuda.CUDAGraph()
+        try:
+            # The outer block restores the stream even if ending the capture fails.
+            with torch.cuda.stream(torch.cuda.current_stream()):  # noqa: SIM117
+                with torch.cuda.graph(graph, stream=self.stream):
+                    self.loss = self.compute(*self.batch)
+        except RuntimeError as error:
+            tell(f"Training goes on without a CUDA graph: {error.__context__ or error}")
+            self.stream = torch.cuda.current_stream()
+        else:
+            self.graph = graph

@@ -1,0 +1,76 @@
+"""Frames from real pairs."""
+
+import dataclasses
+import functools
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from udclib.datasets import Pair, PairSet
+from udclib.errors import UDCError
+from udclib.io import list_images, read_mask
+from udclib.io.pixels import undo_upright
+from udclib.training.data.frames import Frame, make_frame
+from udclib.training.recipe import Pairs
+from udclib.zoo import Restorer
+
+
+class PairedSource:
+    """The pairs of one data set, in a shuffled order.
+
+    :param second: The same scenes through another panel, for the triplet stage.
+    :param validating: Whether the held-out columns are the only ones used, or the only ones not.
+    """
+
+    def __init__(
+        self,
+        settings: Pairs,
+        restorer: Restorer,
+        pairs: PairSet,
+        device: torch.device,
+        seed: int,
+        masks: Path | None = None,
+        second: PairSet | None = None,
+        validating: bool = False,
+    ) -> None:
+        self.settings, self.restorer, self.device = settings, restorer, device
+        self.pairs, self.second, self.validating = pairs, second, validating
+        self.count: int | None = len(pairs)
+        self.order = np.random.default_rng(seed).permutation(len(pairs)).tolist()
+        self.masks = {path.stem: path for path in list_images(masks)} if masks else {}
+
+    @functools.cached_property
+    def pixels(self) -> float:
+        return self.pairs[0].lq[0].numel()
+
+    def frame(self, number: int) -> Frame:
+        index = self.order[number % len(self.order)]
+        pair = self._load(self.pairs, index)
+        if self.second is not None:
+            return make_frame(self.restorer, pair, self._load(self.second, index))
+        return make_frame(self.restorer, dataclasses.replace(pair, mask=self._mask(pair)))
+
+    def _load(self, pairs: PairSet, index: int) -> Pair:
+        pair = pairs[index].to(self.device)
+        return dataclasses.replace(pair, encoding=self.settings.encoding or pair.encoding)
+
+    def _mask(self, pair: Pair) -> torch.Tensor | None:
+        size = pair.lq.shape[1:]
+        mask = torch.ones(size, dtype=torch.bool) if pair.mask is None else pair.mask.cpu()
+        if path := self.masks.get(pair.name):
+            drawn = torch.from_numpy(undo_upright(read_mask(path), pair.orientation) > 0.5)
+            if drawn.shape != size:
+                raise UDCError(f"{path} is {tuple(drawn.shape)}, but its pair is {tuple(size)}.")
+            mask = mask & drawn
+        if columns := self.settings.held_out.get(pair.name):
+            if not columns[0] < columns[1] <= size[1]:
+                raise UDCError(
+                    f"{pair.name} has {size[1]} columns; {list(columns)} is no range there."
+                )
+            held_out = torch.zeros(size[1], dtype=torch.bool)
+            held_out[slice(*columns)] = True
+            mask = mask & (held_out if self.validating else ~held_out)
+        if not mask.any():
+            raise UDCError(f"No pixel of {pair.name} is left to use. Add it to leave_out.")
+        return None if mask.all() else mask.to(self.device)

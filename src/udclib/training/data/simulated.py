@@ -1,0 +1,132 @@
+"""Frames from clean photos that are sent through a panel."""
+
+import io
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from udclib.datasets import Pair
+from udclib.isp import encode
+from udclib.panels import Noise, Panel
+from udclib.panels.draws import Draws
+from udclib.panels.family import PanelFamily
+from udclib.panels.scenes import Scenes
+from udclib.panels.simulator import simulate, simulate_pair
+from udclib.training.data.frames import Frame, make_frame
+from udclib.training.recipe import Simulated
+from udclib.zoo import Restorer
+
+_DEFAULT_FRAME = (512, 512)
+
+
+class SimulatedSource:
+    """An endless series of frames. Scenes are flipped before they are degraded, never after.
+
+    :param key: Seeds the series.
+    :param views: 2 sends each scene through two panels, for the triplet stage.
+    """
+
+    count: int | None = None
+
+    def __init__(
+        self,
+        settings: Simulated,
+        restorer: Restorer,
+        scenes: Scenes,
+        families: Sequence[PanelFamily],
+        key: Sequence[int],
+        views: int = 1,
+    ) -> None:
+        self.settings, self.restorer, self.scenes = settings, restorer, scenes
+        self.families, self.key, self.views = families, key, views
+        self.pixels = math.prod(self._size(families[0].typical())) / math.prod(settings.shrink)
+
+    def frame(self, number: int) -> Frame:
+        return make_frame(self.restorer, *self.pairs(number))
+
+    @torch.no_grad()
+    def pairs(self, number: int) -> list[Pair]:
+        """Scene ``number`` through each of its panels, as files would hold it."""
+        seed = np.random.SeedSequence([*self.key, number]).generate_state(1)[0]
+        generator = torch.Generator().manual_seed(int(seed))
+        draws, settings = Draws.following(generator), self.settings
+        device = (self.scenes.images or self.scenes.panoramas)[0].device
+        families = draws.sample(self.families, len(self.families)) * self.views
+        panels = [family.sample(generator, device) for family in families[: self.views]]
+        scene = self._scene(self._size(panels[0]), generator)
+
+        # The views share all but their panels, so that nothing else can tell them apart.
+        raw = self.restorer.domain.kind == "raw" and draws.chance(settings.raw_share)
+        shrink = draws.log_uniform(*settings.shrink)
+        quality = round(draws.uniform(*settings.jpeg_quality))
+        jpeg = quality if draws.chance(settings.jpeg_share) else None
+        if draws.chance(settings.clean_share):
+            panels[-1] = _no_panel(panels[-1])
+        if raw:
+            return [self._raw_pair(scene, panel, generator) for panel in panels]
+        return [self._rgb_pair(scene, panel, generator, shrink, jpeg) for panel in panels]
+
+    def _size(self, panel: Panel) -> tuple[int, int]:
+        return self.settings.frame or panel.frame_size or _DEFAULT_FRAME
+
+    def _scene(self, size: tuple[int, int], generator: torch.Generator) -> Tensor:
+        tile = self.settings.tile or size
+        rows, columns = (math.ceil(side / part) for side, part in zip(size, tile, strict=True))
+        tiles = [[self._tile(tile, generator) for _ in range(columns)] for _ in range(rows)]
+        return torch.cat([torch.cat(row, 3) for row in tiles], 2)[..., : size[0], : size[1]]
+
+    def _tile(self, size: tuple[int, int], generator: torch.Generator) -> Tensor:
+        draws, settings = Draws.following(generator), self.settings
+        scene = self.scenes.sample(
+            size, generator, lights=settings.lights_share, vary=settings.vary
+        )
+        if draws.chance(settings.swap_share):
+            scene = torch.cat(draws.sample(scene.split(1, 1), 3), 1)
+        if settings.gamma != (1, 1):
+            shown = scene.clamp(max=1)
+            scene = shown ** draws.log_uniform(*settings.gamma) + (scene - shown)
+        scene = scene * 2 ** draws.uniform(*settings.exposure)
+        return scene if settings.lights_share else scene.clamp_(max=1)
+
+    def _raw_pair(self, scene: Tensor, panel: Panel, generator: torch.Generator) -> Pair:
+        domain = self.restorer.domain
+        mosaic = simulate(
+            scene, panel, cfa=domain.cfa, white_balance=domain.white_balance, generator=generator
+        )
+        truth = encode(scene.clamp(0, 1), domain.encoding)
+        return Pair("simulated", mosaic[0], truth[0], cfa=domain.cfa)
+
+    def _rgb_pair(
+        self,
+        scene: Tensor,
+        panel: Panel,
+        generator: torch.Generator,
+        shrink: float,
+        jpeg_quality: int | None,
+    ) -> Pair:
+        encoding = self.settings.encoding or panel.encoding
+        both = torch.cat(simulate_pair(scene, panel, encoding=encoding, generator=generator))
+        if shrink > 1:
+            size = [round(side / shrink) for side in both.shape[2:]]
+            both = F.interpolate(both, size, mode="bicubic", antialias=True).clamp(0, 1)
+        levels = (both[0] * 255).round()
+        if jpeg_quality is not None:
+            levels = _through_jpeg(levels, jpeg_quality)
+        return Pair("simulated", levels / 255, both[1], encoding=encoding)
+
+
+def _no_panel(like: Panel) -> Panel:
+    silence = Noise((0.0, 0.0, 0.0), (0.0, 0.0, 0.0))
+    return Panel(like.core.new_ones(3, 1, 1), noise=silence, encoding=like.encoding)
+
+
+def _through_jpeg(levels: Tensor, quality: int) -> Tensor:
+    file = io.BytesIO()
+    pixels = levels.byte().permute(1, 2, 0).contiguous().cpu().numpy()
+    Image.fromarray(pixels).save(file, "JPEG", quality=quality)
+    return torch.from_numpy(np.array(Image.open(file))).to(levels.device).permute(2, 0, 1).float()

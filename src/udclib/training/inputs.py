@@ -1,0 +1,24 @@
+"""Where the things that a recipe names are found."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The data folder, and objects in memory that stand in for names."""
+
+    folder: str | os.PathLike[str] | None = None
+    objects: Mapping[str, Any] = field(default_factory=dict)
+
+    def get(self, name: str) -> Any:
+        """The object of that name, or else the name: a panel's or a checkpoint's."""
+        return self.objects.get(name, name)
+
+    def data(self, name: str) -> Any:
+        """The object of that name, or else its path within the data folder."""
+        folder = os.environ.get("UDCLIB_DATA", ".") if self.folder is None else self.folder
+        return self.objects.get(name, Path(folder, os.path.expanduser(name)))  # noqa: PTH111

@@ -1,0 +1,134 @@
+"""One step of training, and the tensors that it changes."""
+
+import copy
+import functools
+from collections.abc import Callable
+from contextlib import nullcontext
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor, nn
+
+from udclib.models import DegradationEncoder
+from udclib.training import acceleration
+from udclib.training.losses import RestorationObjective, TripletObjective
+from udclib.training.model import set_training_mode
+from udclib.training.recipe import Loss, Recipe
+from udclib.training.schedule import learning_rate
+from udclib.zoo import Restorer
+
+
+class Learner:
+    """Trains a copy of ``restorer``, and keeps ``restorer`` itself at the weights' average."""
+
+    def __init__(
+        self, restorer: Restorer, recipe: Recipe, accelerator: Accelerator, device: torch.device
+    ) -> None:
+        assert restorer.network is not None
+        self.recipe, self.accelerator, self.device = recipe, accelerator, device
+        self.average, self.network = restorer.network, copy.deepcopy(restorer.network)
+        set_training_mode(self.network)
+        acceleration.use_channels_last(self.network)
+        if recipe.speed.compile:
+            acceleration.compile_blocks(self.network)
+        self.objective = self._build_objective(restorer)
+
+        self.parameters = {n: p for n, p in self.network.named_parameters() if p.requires_grad}
+        settings = recipe.optimizer
+        self.optimizer = torch.optim.AdamW(
+            [
+                {"params": [p for p in self.parameters.values() if p.ndim > 1]},
+                {"params": [p for p in self.parameters.values() if p.ndim <= 1], "weight_decay": 0},
+            ],
+            betas=settings.betas,
+            weight_decay=settings.weight_decay,
+            fused=True,
+        )
+        self.dtype = acceleration.choose_precision(recipe.speed.precision, device)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self._averaged, self._current = _floats(self.average), _floats(self.network)
+        self._graphed = (
+            recipe.speed.cuda_graph
+            and device.type == "cuda"
+            and accelerator.num_processes == recipe.accumulate == 1
+        )
+        self._weights: Loss | None = None
+
+    def step(self, batch: tuple[Tensor, Tensor], step: int, progress: float) -> Tensor:
+        """Learn from ``batch``, and return its loss. Nothing here waits for the device."""
+        weights = next(loss for loss in reversed(self.recipe.loss) if loss.start <= progress)
+        if weights is not self._weights:
+            self._weights = weights
+            self._compute: Callable[..., Tensor] = functools.partial(self._gradients, weights)
+            if self._graphed:
+                self._compute = acceleration.GraphedGradients(self._compute)
+        loss = self._compute(*batch)
+
+        settings = self.recipe.optimizer
+        if settings.clip:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.parameters.values(), settings.clip, foreach=True)
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate(settings, progress)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        # A young average forgets faster, or it would remember the random start.
+        decay = min(settings.average, (1 + step) / (10 + step))
+        torch._foreach_lerp_(self._averaged, self._current, 1 - decay)
+        return loss
+
+    def is_finite(self) -> bool:
+        """Whether all the weights are."""
+        return bool(nn.utils.get_total_norm(self._current).isfinite())
+
+    def state(self) -> dict[str, Tensor]:
+        """Every tensor that the next steps depend on."""
+        tensors = nn.ModuleDict({"network": self.network, "average": self.average}).state_dict()
+        for name, parameter in self.parameters.items():
+            for key, value in self.optimizer.state.get(parameter, {}).items():
+                tensors[f"optimizer.{name}.{key}"] = value
+        for key, value in self.scaler.state_dict().items():
+            tensors[f"scaler.{key}"] = torch.tensor(value)
+        return tensors
+
+    def load_state(self, tensors: dict[str, Tensor]) -> None:
+        """The inverse of :meth:`state`."""
+        networks = nn.ModuleDict({"network": self.network, "average": self.average})
+        networks.load_state_dict({key: tensors[key] for key in networks.state_dict()})
+        for name, parameter in self.parameters.items():
+            if (steps := tensors.get(f"optimizer.{name}.step")) is not None:
+                # The fused optimiser needs its moments in the layout of their parameter.
+                self.optimizer.state[parameter] = {"step": steps.to(self.device, copy=True)} | {
+                    key: torch.empty_like(parameter).copy_(tensors[f"optimizer.{name}.{key}"])
+                    for key in ("exp_avg", "exp_avg_sq")
+                }
+        if "scaler.scale" in tensors and self.scaler.is_enabled():
+            keys = self.scaler.state_dict()
+            self.scaler.load_state_dict({key: tensors[f"scaler.{key}"].item() for key in keys})
+
+    def _build_objective(self, restorer: Restorer) -> nn.Module:
+        trained = Restorer(self.network, restorer.domain, residual=restorer.residual)
+        if isinstance(self.network, DegradationEncoder):
+            objective: nn.Module = TripletObjective(trained, self.recipe.equalise)
+        else:
+            objective = RestorationObjective(trained, self.recipe.loss, self.recipe.vgg_weights)
+        objective.to(self.device)
+        if self.accelerator.num_processes == 1:
+            return objective
+        return self.accelerator.prepare_model(objective)
+
+    def _gradients(self, weights: Loss, *batch: Tensor) -> Tensor:
+        self.optimizer.zero_grad()
+        parts, losses = self.recipe.accumulate, []
+        mixed = self.dtype != torch.float32
+        for number, part in enumerate(zip(*(x.chunk(parts) for x in batch), strict=True), 1):
+            with self.accelerator.no_sync(self.objective) if number < parts else nullcontext():
+                with torch.autocast(self.device.type, self.dtype, mixed, cache_enabled=False):
+                    loss = self.objective(weights, *part) / parts
+                self.scaler.scale(loss).backward()
+            losses.append(loss.detach())
+        return torch.stack(losses).sum()
+
+
+def _floats(network: nn.Module) -> list[Tensor]:
+    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]

@@ -1,0 +1,112 @@
+"""From a recipe's ``[model]`` to the restorer that is trained."""
+
+import copy
+import dataclasses
+
+import torch
+from torch import nn
+
+from udclib.errors import UDCError
+from udclib.isp import PAPER_DOMAIN, Domain
+from udclib.models import DegradationEncoder
+from udclib.panels import Precompensation, load_panel
+from udclib.schema import parse
+from udclib.training.inputs import Inputs
+from udclib.training.recipe import Model
+from udclib.zoo import NETWORKS, Restorer, load_pretrained
+
+_MAX_PARAMETERS = 250_000_000
+
+
+def build_restorer(model: Model, inputs: Inputs) -> Restorer:
+    """A new restorer on the CPU, in which only what is to be trained requires gradients."""
+    start = None if model.start is None else _open(model.start, inputs)
+    encoder = None
+    if model.encoder not in (None, "none"):
+        encoder = encoder_of(_open(model.encoder, inputs))
+    network = _build_network(model, start, encoder).requires_grad_()
+    guided = hasattr(network, "make_guide")
+
+    residual = bool(start and start.residual) if model.residual is None else model.residual
+    if residual and (guided or isinstance(network, DegradationEncoder)):
+        raise UDCError("model.residual is for DREUDC. SGSFormer adds its input by itself.")
+    if (guided and not start) or (residual and not (start and start.residual)):
+        network.zero_head()  # type: ignore[operator]
+
+    if isinstance(own := getattr(network, "encoder", None), DegradationEncoder):
+        if encoder is not None:
+            _copy_weights(encoder, own, "model.encoder")
+        trained = bool(encoder or start)
+        own.requires_grad_(not (trained if model.freeze_encoder is None else model.freeze_encoder))
+        own.projection.requires_grad_(False)  # only the triplet loss uses it
+    elif encoder is not None:
+        raise UDCError("model.encoder needs a DREUDC with conditioned = true.")
+
+    precompensation = start.precompensation if start and model.panel is None else None
+    if model.panel not in (None, "none"):
+        precompensation = Precompensation(load_panel(inputs.get(model.panel)))
+    domain = model.domain or (start.domain if start else _default_domain(network))
+    return Restorer(network, domain, precompensation, residual)
+
+
+def encoder_of(restorer: Restorer) -> DegradationEncoder:
+    """The degradation encoder of a triplet run or of a conditioned DREUDC."""
+    encoder = getattr(restorer.network, "encoder", restorer.network)
+    if not isinstance(encoder, DegradationEncoder):
+        raise UDCError("That checkpoint has no degradation encoder.")
+    return encoder
+
+
+def set_training_mode(network: nn.Module) -> None:
+    """Training mode, except that a frozen encoder keeps its BatchNorm statistics."""
+    network.train()
+    for part in network.modules():
+        frozen = not any(parameter.requires_grad for parameter in part.parameters())
+        if isinstance(part, DegradationEncoder) and frozen:
+            part.eval()
+
+
+def _open(name: str, inputs: Inputs) -> Restorer:
+    source = inputs.get(name)
+    restorer = copy.deepcopy(source) if isinstance(source, Restorer) else load_pretrained(source)
+    return restorer.to("cpu")
+
+
+def _build_network(
+    model: Model, start: Restorer | None, encoder: DegradationEncoder | None
+) -> nn.Module:
+    if start and start.network is None:
+        raise UDCError(f"{model.start} has no network to start from.")
+    if model.network is None:
+        assert start and start.network
+        return start.network
+    if model.network not in NETWORKS:
+        raise UDCError(f"model.network must be one of {', '.join(NETWORKS)}, not {model.network}.")
+    kind, config = NETWORKS[model.network], model.config
+    if encoder is not None and model.network == "dreudc":
+        width, size = encoder.config.width, encoder.config.representation_dim
+        config = {"encoder_width": width, "representation_dim": size} | config
+    arguments = vars(parse(kind.Config, config, "model.config"))
+    with torch.device("meta"):
+        size = sum(parameter.numel() for parameter in kind(**arguments).parameters())
+    if size > _MAX_PARAMETERS:
+        raise UDCError(f"model.config asks for {size:,} parameters, over {_MAX_PARAMETERS:,}.")
+    network = kind(**arguments)
+    if start and start.network:
+        _copy_weights(start.network, network, "model.start")
+    return network
+
+
+def _copy_weights(source: nn.Module, destination: nn.Module, key: str) -> None:
+    try:
+        destination.load_state_dict(source.state_dict())
+    except RuntimeError as error:
+        found, wanted = (getattr(part, "config", type(part)) for part in (source, destination))
+        raise UDCError(f"{key} holds {found}, but the recipe asks for {wanted}.") from error
+
+
+def _default_domain(network: nn.Module) -> Domain:
+    config = getattr(network, "config", None)
+    if getattr(config, "input", "rgb") == "rgb":
+        return Domain("rgb")
+    return dataclasses.replace(PAPER_DOMAIN, output=getattr(config, "output", "rgb"))

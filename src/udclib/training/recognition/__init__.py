@@ -1,0 +1,1 @@
+"""Training the recogniser behind ``restore(image)``: ``python -m udclib.training.recognition``."""

@@ -1,0 +1,58 @@
+"""The files that the recogniser learns from, and those that are held out to test it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from udclib.io import find_pairs, list_images
+from udclib.panels.draws import Device
+from udclib.panels.image_files import read_stored
+
+_SETS = {"toled": "toled", "poled": "poled", "axon20": "axon30", "zfold3-small": "zfold3"}
+_STRIP = 1280, 1792  # the validation columns of these two frames:
+_HAVE_STRIP = ("walnuts", "pipes")
+_VALIDATION_PAIRS = 12  # of zfold3-small, those with the highest numbers
+_HOLD_OUT_EVERY = 8
+
+
+@dataclass(frozen=True, eq=False)
+class RealPair:
+    """A real capture through the panel ``label`` and its ground truth, as stored."""
+
+    name: str
+    label: str
+    lq: Tensor
+    hq: Tensor
+
+    def columns(self, start: int, stop: int) -> "RealPair":
+        """A part of the pair."""
+        return RealPair(self.name, self.label, self.lq[..., start:stop], self.hq[..., start:stop])
+
+
+def split_photos(data: Path) -> tuple[list[Path], list[Path]]:
+    """The clean photos to train on, and those held out: every eighth, and one of mist."""
+    photos = sorted(list_images(data / "photos"))
+    held_out = [p for i, p in enumerate(photos) if i % _HOLD_OUT_EVERY == 0 or "haze" in p.name]
+    return [photo for photo in photos if photo not in held_out], held_out
+
+
+def split_pairs(data: Path, device: Device = "cpu") -> tuple[list[RealPair], list[RealPair]]:
+    """The real pairs to train on, and the validation parts."""
+    training, validation = [], []
+    for folder, label in _SETS.items():
+        pairs = [
+            RealPair(lq.stem, label, read_stored(lq).to(device), read_stored(hq).to(device))
+            for lq, hq in find_pairs(data / "pairs" / folder)
+        ]
+        if folder == "zfold3-small":
+            pairs.sort(key=lambda pair: int(pair.name.rpartition("_")[2]))
+            validation += pairs[-_VALIDATION_PAIRS:]
+            pairs = pairs[:-_VALIDATION_PAIRS]
+        for pair in pairs:
+            if pair.name in _HAVE_STRIP:
+                training.append(pair.columns(0, _STRIP[0]))
+                validation.append(pair.columns(*_STRIP))
+            else:
+                (validation if (folder, pair.name) == ("axon20", "5") else training).append(pair)
+    return training, validation
