@@ -1,7 +1,7 @@
 """Ways to make a step faster without changing what it computes."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor, nn
@@ -24,16 +24,6 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def use_channels_last(network: nn.Module) -> None:
-    """Store full convolutions' weights channels-last, as the blocks keep their maps.
-
-    Other weights have both layouts at once, and new strides would only confuse DDP about them.
-    """
-    for parameter in network.parameters():
-        if parameter.ndim == 4 and min(parameter.shape[1:]) > 1:
-            parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
-
-
 def compile_blocks(module: nn.Module) -> None:
     """Compile the outermost blocks. Equal ones share their code, so depth costs no time."""
     for child in module.children():
@@ -43,16 +33,9 @@ def compile_blocks(module: nn.Module) -> None:
             compile_blocks(child)
 
 
-@contextmanager
-def tuned_backends() -> Iterator[None]:
-    """Settings for thousands of steps of one shape. The caller's come back afterwards."""
-    before = torch.backends.cudnn.benchmark
-    torch.backends.cudnn.benchmark = True
-    try:
-        with torch._dynamo.config.patch(recompile_limit=_COMPILED_VARIANTS):
-            yield
-    finally:
-        torch.backends.cudnn.benchmark = before
+def room_to_compile() -> AbstractContextManager[object]:
+    """A block is compiled once for each width and kind, which is more than Dynamo expects."""
+    return torch._dynamo.config.patch(recompile_limit=_COMPILED_VARIANTS)
 
 
 class GraphedGradients:

@@ -28,7 +28,6 @@ class Learner:
         self.recipe, self.accelerator, self.device = recipe, accelerator, device
         self.average, self.network = restorer.network, copy.deepcopy(restorer.network)
         set_training_mode(self.network)
-        acceleration.use_channels_last(self.network)
         if recipe.speed.compile:
             acceleration.compile_blocks(self.network)
         self.objective = self._build_objective(restorer)
@@ -97,7 +96,7 @@ class Learner:
         networks.load_state_dict({key: tensors[key] for key in networks.state_dict()})
         for name, parameter in self.parameters.items():
             if (steps := tensors.get(f"optimizer.{name}.step")) is not None:
-                # The fused optimiser needs its moments in the layout of their parameter.
+                # Copying refuses a moment of the wrong shape, which the fused kernel would overrun.
                 self.optimizer.state[parameter] = {"step": steps.to(self.device, copy=True)} | {
                     key: torch.empty_like(parameter).copy_(tensors[f"optimizer.{name}.{key}"])
                     for key in ("exp_avg", "exp_avg_sq")

@@ -15,7 +15,7 @@ from accelerate import Accelerator
 from udclib.atomic import refuse_existing
 from udclib.errors import UDCError
 from udclib.messages import progress_bar, tell
-from udclib.training.acceleration import tuned_backends
+from udclib.training.acceleration import room_to_compile
 from udclib.training.data import Batches, Sources, validation_psnr
 from udclib.training.inputs import Inputs
 from udclib.training.learner import Learner
@@ -82,7 +82,7 @@ def train(
         torch.random.fork_rng(devices=[]),
         torch.inference_mode(False),
         torch.enable_grad(),
-        tuned_backends(),
+        room_to_compile(),
         closing(folder),
     ):
         torch.default_generator.manual_seed(recipe.seed)
