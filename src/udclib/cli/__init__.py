@@ -10,7 +10,10 @@ import udclib
 
 # Each is a function in the module of the same name.
 COMMANDS = (
+    "demo",
+    "restore",
     "models",
+    "export",
     "publish",
     "publish-zoo",
     "train",

@@ -14,7 +14,7 @@ _NOT_THE_AUTHORS = (
 
 
 def model_card(source: str | os.PathLike[str]) -> str:
-    """The card, in Markdown, of anything that `load_pretrained` takes. The zoo's need no download."""
+    """The Markdown card of anything that `load_pretrained` takes. The zoo's need no download."""
     if source in list_pretrained():
         return render_card(str(source), read_config(packaged_folder(str(source))), from_zoo=True)
     return render_card(str(source), describe(load_pretrained(source)))

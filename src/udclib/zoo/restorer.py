@@ -6,9 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from udclib.errors import UDCError
-from udclib.isp import Domain, decode, encode
+from udclib.isp import Domain, decode, encode, mirror_pad
+from udclib.kernels.switch import is_tracing
 from udclib.panels import Precompensation
 from udclib.zoo.card import Card
+from udclib.zoo.rows import DEMOSAIC_MARGIN, by_rows
 
 
 class Restorer(nn.Module):
@@ -53,6 +55,14 @@ class Restorer(nn.Module):
         """Restore a batch. This equals ``refine(prepare(x, guide))``."""
         return self._run(self._parts(x, guide))
 
+    def restore_rgb(self, rgb: Tensor) -> Tensor:
+        """Restore B x 3 x H x W that is developed already, in the domain's encoding.
+
+        A raw network is given its mosaic. The base is the image itself, so with ``residual`` no
+        detail is lost to mosaicing.
+        """
+        return self._run(self._parts_of_developed(rgb, None, None))
+
     def prepare(self, x: Tensor, guide: Tensor | None = None) -> Tensor:
         """Do all the work that needs the whole frame but no learned weights.
 
@@ -67,11 +77,11 @@ class Restorer(nn.Module):
 
     def base(self, x: Tensor) -> Tensor:
         """The input developed and pre-compensated: B x 3 x H x W in the domain's encoding."""
-        developed = self.domain.develop(x)
-        if self.precompensation is None:
-            return developed
-        encoding = self.domain.encoding
-        return encode(self.precompensation(decode(developed, encoding)), encoding)
+        return self._precompensate(self._develop(x))
+
+    def make_guide(self, x: Tensor) -> Tensor:
+        """A guided network's guide, B x 3 x H x W, made from the input before pre-compensation."""
+        return self._guide(self._develop(x))
 
     def save(
         self, folder: str | os.PathLike[str], half: bool = False, overwrite: bool = False
@@ -80,20 +90,18 @@ class Restorer(nn.Module):
 
         ``half`` stores the network's weights in 16 bits; they still load as float32.
         """
-        from udclib.zoo.checkpoint import write_checkpoint
+        from udclib.zoo.checkpoint import write_checkpoint  # it builds on this class
 
         write_checkpoint(self, folder, half, overwrite)
 
     def _layout(self) -> dict[str, int]:
         """The parts that this restorer needs, with their channel counts."""
-        layout = {}
-        if self.network is not None:
-            layout[self._input_part()] = 1 if self.takes_mosaic else 3
+        names = [] if self.network is None else [self._input_part()]
         if self.network is None or self.residual:
-            layout[self._residual_part()] = 1 if self.domain.output == "raw" else 3
+            names.append(self._residual_part())
         if self.guided:
-            layout["guide"] = 3
-        return layout
+            names.append("guide")
+        return {name: 1 if name == "mosaic" else 3 for name in names}
 
     def _input_part(self) -> str:
         return "mosaic" if self.takes_mosaic else "base"
@@ -108,22 +116,49 @@ class Restorer(nn.Module):
                 f"This model takes B x {channels} x H x W, not {tuple(x.shape)}. "
                 "udclib.restore(image, model) converts any image for it."
             )
-        layout, parts = self._layout(), {"mosaic": x}
-        if "base" in layout or self.precompensation is not None:
-            parts["base"] = self.base(x)
-        if "mosaic" in layout and self.precompensation is not None:
-            parts["mosaic"] = self.domain.capture(parts["base"])
+        if self.precompensation is not None:
+            return self._parts_of_developed(self._develop(x), None, guide)
+        if list(self._layout()) == ["mosaic"]:
+            return {"mosaic": x}
+        return self._parts_of_developed(self._develop(x), x, guide)
+
+    def _parts_of_developed(
+        self, rgb: Tensor, mosaic: Tensor | None, guide: Tensor | None
+    ) -> dict[str, Tensor]:
+        layout, parts = self._layout(), {"base": self._precompensate(rgb)}
+        if "mosaic" in layout:
+            parts["mosaic"] = (
+                by_rows(self.domain.capture, parts["base"]) if mosaic is None else mosaic
+            )
         if self.guided:
-            parts["guide"] = self.make_guide(x) if guide is None else guide
+            parts["guide"] = self._guide(rgb) if guide is None else guide
         return {name: parts[name] for name in layout}
 
-    def make_guide(self, x: Tensor) -> Tensor:
-        """A guided network's guide, B x 3 x H x W, made from the input before pre-compensation."""
-        return self.get_submodule("network").make_guide(self.domain.develop(x))  # type: ignore[operator]
+    def _develop(self, x: Tensor) -> Tensor:
+        if self.domain.kind == "rgb":
+            return x
+        return by_rows(self.domain.develop, x, margin=DEMOSAIC_MARGIN)
+
+    def _precompensate(self, rgb: Tensor) -> Tensor:
+        if self.precompensation is None:
+            return rgb
+        if (encoding := self.domain.encoding) == "linear":
+            return self.precompensation(rgb)
+        linear = self.precompensation(by_rows(lambda x: decode(x, encoding), rgb))
+        return by_rows(lambda x: encode(x, encoding), linear)
+
+    def _guide(self, rgb: Tensor) -> Tensor:
+        return self.network.make_guide(rgb)  # type: ignore[union-attr,operator]
 
     def _run(self, parts: dict[str, Tensor]) -> Tensor:
         if self.network is None:
             return parts[self._residual_part()]
-        guide = [parts["guide"]] if self.guided else []
-        output = self.network(parts[self._input_part()], *guide)
+        x, guide = parts[self._input_part()], [parts["guide"]] if self.guided else []
+        height, width = x.shape[2:]
+        # Padding here, and not before, keeps a frame at the size of its panel's fixed patterns.
+        if self.takes_mosaic and not is_tracing() and (height % 2 or width % 2):
+            output = self.network(mirror_pad(x, 0, height % 2, 0, width % 2), *guide)
+            output = output[..., :height, :width] if output.ndim == 4 else output
+        else:
+            output = self.network(x, *guide)
         return parts[self._residual_part()] + output if self.residual else output

@@ -1,0 +1,99 @@
+"""``udclib restore``."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+from udclib.errors import UDCError
+
+
+def restore(
+    inputs: Annotated[list[Path], typer.Argument(metavar="IN...", help="Files or folders.")],
+    output: Annotated[str, Option("--output", "-o", metavar="OUT", help="A file or a folder.")],
+    model: Annotated[
+        str,
+        Option("--model", "-m", help="A zoo name, checkpoint, Hub repository or panel."),
+    ] = "auto",
+    revision: Annotated[str | None, Option(help="Of a Hub repository.")] = None,
+    format: Annotated[
+        str | None, Option(help="For all results in a folder: png, jpg, tif, dng, ...")
+    ] = None,
+    quality: Annotated[int, Option(help="Of JPEG, WebP and HEIC results.")] = 95,
+    recursive: Annotated[bool, Option("--recursive", "-r", help="Include subfolders.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace existing results.")] = False,
+    skip_existing: Annotated[
+        bool, Option("--skip-existing", help="Pass over inputs whose result is there.")
+    ] = False,
+    encoding: Annotated[
+        Literal["srgb", "linear", "reinhard"] | None,
+        Option(help="How the values store light. Default: the file's tag, else the model's."),
+    ] = None,
+    gain: Annotated[float, Option(help="Multiplies the light before restoring.")] = 1.0,
+    device: Annotated[str | None, Option(help="cpu, cuda, mps, ... Default: the best.")] = None,
+    precision: Annotated[Literal["fp32", "bf16", "fp16"], Option(help="Of the network.")] = "fp32",
+    cfa: Annotated[
+        str | None, Option(help="A mosaic's Bayer order, such as RGGB; or grey.")
+    ] = None,
+    black_level: Annotated[
+        str | None, Option(metavar="N[,N,N,N]", help="A mosaic's black, in counts.")
+    ] = None,
+    white_level: Annotated[float | None, Option(help="A mosaic's count at saturation.")] = None,
+    white_balance: Annotated[
+        str | None, Option(metavar="R,G,B|auto", help="Gains for raw input.")
+    ] = None,
+    size: Annotated[str | None, Option(metavar="WxH", help="Of a headerless dump.")] = None,
+    bit_depth: Annotated[int | None, Option(help="The sensor's, for a dump or mosaic.")] = None,
+    packing: Annotated[str | None, Option(help="Of a dump: uint8, uint16 or mipi.")] = None,
+) -> None:
+    """Restore photos and raw files.
+
+    Under torchrun, the processes share the files.
+    """
+    from udclib.pipeline import restore_files, torchrun
+    from udclib.zoo import load_pretrained
+
+    index, count = torchrun.shard()
+    report = restore_files(
+        inputs,
+        output,
+        model if revision is None else load_pretrained(model, revision=revision),
+        format=format,
+        recursive=recursive,
+        skip_existing=skip_existing,
+        shard=(index, count),
+        quality=quality,
+        overwrite=overwrite,
+        encoding=encoding,
+        gain=gain,
+        device=torchrun.own_gpu() or device if device in (None, "auto", "cuda") else device,
+        precision=precision,
+        cfa=cfa,
+        black_level=_numbers(black_level, "--black-level"),
+        white_level=white_level,
+        white_balance="auto"
+        if white_balance == "auto"
+        else _numbers(white_balance, "--white-balance"),
+        size=size,
+        bit_depth=bit_depth,
+        packing=packing,
+    )
+    counts = {name: len(files) for name, files in vars(report).items()}
+    summary = ", ".join(f"{number} {name}" for name, number in counts.items() if number)
+    if count > 1:
+        print(f"Process {index + 1} of {count}: {summary or 'no files'}.")
+        torchrun.wait_for_the_others()
+    elif sum(counts.values()) == counts["written"] == 1:
+        typer.echo(f"Wrote {typer.format_filename(*report.written.values())}")
+    elif sum(counts.values()) > 1 or report.skipped:
+        print(f"{summary}.")
+    if report.failed:
+        raise typer.Exit(1)
+
+
+def _numbers(text: str | None, option: str) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.replace(",", " ").split()]
+    except ValueError as error:
+        raise UDCError(f"{option} takes numbers with commas between them, not '{text}'.") from error

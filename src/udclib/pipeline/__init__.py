@@ -1,0 +1,6 @@
+"""Restoring as users call it: read, convert to the model's domain, run, convert back, write."""
+
+from udclib.pipeline.batch import BatchReport, restore_files
+from udclib.pipeline.single import restore
+
+__all__ = ["BatchReport", "restore", "restore_files"]

@@ -1,0 +1,95 @@
+"""From an image's own terms into a model's domain, and back."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from udclib import isp
+from udclib.io import Photo, RawImage, to_tensor
+from udclib.isp import Domain, Encoding
+from udclib.pipeline.running import Runner
+from udclib.zoo.rows import DEMOSAIC_MARGIN, by_rows
+
+
+def restore_photo(photo: Photo, run: Runner, encoding: Encoding, gain: float) -> Tensor:
+    """The restored photo, 1 x 3 x H x W in [0, 1] and in ``encoding``, as its pixels are."""
+    domain, x = run.model.domain, to_tensor(photo.pixels)
+
+    def to_model(rows: Tensor) -> Tensor:
+        if gain != 1:
+            return isp.encode(isp.decode(rows, encoding) * gain, domain.encoding).clamp(0, 1)
+        return isp.recode(rows, encoding, domain.encoding).clamp(0, 1)
+
+    height, width = x.shape[2:]
+    x = by_rows(to_model, x)
+    if min(height, width) == 1:  # a single row or column of a mosaic would lack a colour
+        x = isp.mirror_pad(x, 0, int(height == 1), 0, int(width == 1))
+    restored = _as_rgb(run(x), domain)[..., :height, :width]
+    del x
+    return by_rows(lambda y: isp.recode(y, domain.encoding, encoding).clamp(0, 1), restored)
+
+
+def restore_raw(raw: RawImage, run: Runner, gain: float) -> Tensor:
+    """The restored raw as white-balanced camera RGB in the model's encoding, not clipped."""
+    model, domain = run.model, run.model.domain
+    # The model applies its own gains, so it is given what the camera's differ from them by.
+    factors = [
+        gain * wanted / applied
+        for wanted, applied in zip(white_balance(raw, domain), domain.white_balance, strict=True)
+    ]
+
+    def expose(rows: Tensor) -> Tensor:
+        return isp.white_balance(rows, factors, raw.cfa).clamp(max=1)
+
+    def develop(rows: Tensor) -> Tensor:
+        if raw.cfa is None:
+            rgb = isp.encode(isp.white_balance(expose(rows), domain.white_balance), domain.encoding)
+        else:
+            rgb = replace(domain, kind="raw", cfa=raw.cfa).develop(expose(rows))
+        return rgb.clamp(0, 1) if domain.kind == "rgb" else rgb
+
+    x = to_tensor(raw.pixels)
+    if raw.cfa is None or not model.takes_mosaic or model.precompensation is not None:
+        # No border is added on this way, so a frame keeps the size of its panel's fixed patterns.
+        return _as_rgb(run(by_rows(develop, x, margin=DEMOSAIC_MARGIN)), domain)
+    orders = raw.cfa, isp.check_cfa(domain.cfa)
+    restored = _as_rgb(run(isp.convert_cfa(by_rows(expose, x), *orders)), domain)
+    return isp.undo_convert_cfa(restored, *orders)
+
+
+def white_balance(raw: RawImage, domain: Domain) -> tuple[float, float, float]:
+    """The raw's gains. A mosaic that came without any is taken to have the model's."""
+    return raw.white_balance or domain.white_balance
+
+
+def render(restored: Tensor, raw: RawImage, domain: Domain, encoding: Encoding) -> Tensor:
+    """The result of `restore_raw` in sRGB primaries and ``encoding``, in [0, 1]."""
+    if raw.colour_matrix is None and encoding == domain.encoding:
+        return by_rows(lambda y: y.clamp(0, 1), restored)
+    return by_rows(lambda y: raw.render(isp.decode(y, domain.encoding), encoding), restored)
+
+
+def to_sensor(restored: Tensor, raw: RawImage, domain: Domain, gain: float) -> Tensor:
+    """The result of `restore_raw` as the sensor's values, in the raw's own layout."""
+    gains = white_balance(raw, domain)
+
+    def convert(rows: Tensor, captured: Tensor) -> Tensor:
+        ours = isp.decode(isp.mosaic(rows, raw.cfa) if raw.cfa else rows, domain.encoding)
+        held = isp.white_balance(captured * gain, gains, raw.cfa)
+        # A model's output ends at white, but the sensor's red and blue go on above it. They are
+        # kept where the model agrees that the spot is bright, and not where it took flare away.
+        weight = _ramp(held, 0.95, 1.0) * _ramp(ours, 0.7, 0.9)
+        return isp.undo_white_balance(torch.lerp(ours, held, weight), gains, raw.cfa).clamp(0, 1)
+
+    return by_rows(convert, restored, to_tensor(raw.pixels))
+
+
+def _ramp(x: Tensor, start: float, end: float) -> Tensor:
+    return ((x - start) / (end - start)).clamp(0, 1)
+
+
+def _as_rgb(output: Tensor, domain: Domain) -> Tensor:
+    if domain.output == "rgb":
+        return output
+    return by_rows(domain.develop, output, margin=DEMOSAIC_MARGIN)

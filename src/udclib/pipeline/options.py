@@ -1,0 +1,56 @@
+"""The options that one image and a batch share."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from udclib.errors import UDCError
+from udclib.isp import Encoding, check_cfa, check_encoding
+from udclib.pipeline.devices import DTYPES, Precision
+
+
+@dataclass(frozen=True)
+class Options:
+    """See :func:`udclib.restore`."""
+
+    cfa: str | None = None
+    encoding: Encoding | None = None
+    device: torch.device | str | None = None
+    black_level: float | Sequence[float] | None = None
+    white_level: float | None = None
+    white_balance: Sequence[float] | Literal["auto"] | None = None
+    size: tuple[int, int] | str | None = None
+    bit_depth: int | None = None
+    packing: str | None = None
+    gain: float = 1.0
+    precision: Precision = "fp32"
+    quality: int = 95
+    overwrite: bool = False
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        if self.cfa is not None and str(self.cfa).lower() not in ("grey", "gray"):
+            check_cfa(self.cfa)
+        if self.encoding is not None:
+            check_encoding(self.encoding)
+        if self.precision not in DTYPES:
+            raise UDCError(f"Unknown precision {self.precision!r}. Choose {', '.join(DTYPES)}.")
+        if not (isinstance(self.gain, numbers.Real) and 0 < self.gain < math.inf):
+            raise UDCError(f"The gain must be a positive number, not {self.gain!r}.")
+        if self.quality not in range(1, 101):
+            raise UDCError(f"The quality must be from 1 to 100, not {self.quality!r}.")
+
+    @property
+    def for_arrays(self) -> dict[str, Any]:
+        """The arguments of `udclib.io.from_array`."""
+        names = ("cfa", "black_level", "white_level", "white_balance", "bit_depth")
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def for_files(self) -> dict[str, Any]:
+        """The arguments of `udclib.io.read_image`."""
+        return self.for_arrays | {"size": self.size, "packing": self.packing}

@@ -1,0 +1,126 @@
+"""Where results go: one name each, and never over an input."""
+
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from udclib import io
+from udclib.atomic import refuse_existing
+from udclib.errors import UDCError
+from udclib.io.formats import INPUT_SUFFIXES
+
+
+@dataclass(frozen=True)
+class Job:
+    """One input and its output."""
+
+    source: Path
+    target: Path
+
+
+def is_dng(path: Path) -> bool:
+    """Whether ``path`` asks for a raw file."""
+    return path.suffix.lower() == ".dng"
+
+
+def file_identities(paths: Iterable[str | os.PathLike[str]]) -> set[tuple[int, int | str]]:
+    """What tells the existing files among ``paths`` apart, under whatever link or spelling."""
+    identities = set()
+    for path in map(Path, paths):
+        with suppress(OSError, ValueError):
+            status = path.stat()
+            identities.add((status.st_dev, status.st_ino or str(path.resolve())))
+    return identities
+
+
+def check_target(target: Path, inputs: set[tuple[int, int | str]], overwrite: bool) -> None:
+    """Refuse, before any work, an output that may not or cannot be written."""
+    if file_identities([target]) & inputs:
+        raise UDCError(f"{target} is an input, and inputs are never overwritten. Name another.")
+    try:
+        if target.is_dir():
+            raise UDCError(f"The output {target} is a folder. Name a file in it.")
+        io.check_output(target)
+        refuse_existing(target, overwrite)
+    except OSError as error:
+        raise UDCError(f"Cannot write {target}: {error.strerror}") from error
+
+
+def plan_jobs(
+    inputs: Sequence[Path], output: str | os.PathLike[str], format: str | None, recursive: bool
+) -> list[Job]:
+    """Give each input file its output. The plan is the same in every process and on a rerun."""
+    names_folder = os.fspath(output).endswith(("/", os.sep)) or Path(output).is_dir()
+    output, suffix = Path(output), format and f".{format.lower().removeprefix('.')}"
+    if len(inputs) == 1 and not inputs[0].is_dir() and output.suffix and not names_folder:
+        if suffix and suffix != output.suffix.lower():
+            raise UDCError(f"The format {format} contradicts the output's name, {output}.")
+        return [Job(inputs[0], output)]
+    if not names_folder and (output.exists() or output.suffix.lower() in io.OUTPUT_SUFFIXES):
+        raise UDCError(
+            f"For a folder or several inputs, the output must be a folder, not {output}."
+        )
+    if suffix:
+        io.check_output(output / f"*{suffix}")
+    jobs = {}
+    for source, folder in _sources(inputs, output, recursive):
+        target = output / folder / f"{_stem(source)}{suffix or io.default_suffix(source)}"
+        jobs[source.parent.resolve() / source.name] = Job(source, target)
+    if not jobs:
+        hint = "" if recursive else " For subfolders, pass --recursive (recursive=True)."
+        raise UDCError(f"There are no images in {', '.join(map(str, inputs))}.{hint}")
+    return _with_distinct_targets(list(jobs.values()))
+
+
+def _sources(inputs: Sequence[Path], output: Path, recursive: bool) -> Iterable[tuple[Path, Path]]:
+    """Each input file, with the subfolder that it keeps in the output."""
+    results = output.resolve()
+    for path in inputs:
+        if not path.is_dir():
+            yield path, Path()
+            continue
+        root = path.resolve()
+        if root == results:
+            raise UDCError(f"{output} is an input folder. Write the results to another one.")
+        for file in io.list_images(path, recursive):
+            relative = file.relative_to(path)
+            # Earlier results in a subfolder of the input are not inputs.
+            if not (results.is_relative_to(root) and (root / relative).is_relative_to(results)):
+                yield file, relative.parent
+
+
+def _stem(path: Path) -> str:
+    return path.stem if path.suffix.lower() in INPUT_SUFFIXES else path.name
+
+
+def _with_distinct_targets(jobs: list[Job]) -> list[Job]:
+    """Rename outputs that collide: by the input's suffix, else by its folder, else by number."""
+    plain = [job.target for job in jobs]
+    for mark in (lambda source: source.suffix[1:], lambda source: source.parent.resolve().name):
+        counts = Counter(_key(job.target) for job in jobs)
+        jobs = [
+            _marked(job, base, mark(job.source)) if counts[_key(job.target)] > 1 else job
+            for job, base in zip(jobs, plain, strict=True)
+        ]
+    taken, numbers, distinct = set(), Counter[str](), []
+    for job in jobs:
+        base = job.target
+        while _key(job.target) in taken:
+            numbers[_key(base)] += 1
+            job = _marked(job, base, str(numbers[_key(base)] + 1))
+        taken.add(_key(job.target))
+        distinct.append(job)
+    return distinct
+
+
+def _marked(job: Job, base: Path, mark: str) -> Job:
+    return replace(job, target=base.with_name(f"{base.stem}_{mark}{base.suffix}"))
+
+
+def _key(path: Path) -> str:
+    """Names that differ only in case or in how accents are stored are one file on many disks."""
+    return unicodedata.normalize("NFC", str(path)).casefold()

@@ -1,0 +1,63 @@
+"""One restored image, as an array and as a file."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from udclib import io
+from udclib.atomic import atomic_file, refuse_existing
+from udclib.isp import Encoding
+from udclib.pipeline.options import Options
+
+_SAME_FORMAT = {".jpeg": ".jpg", ".jpe": ".jpg", ".jfif": ".jpg", ".tiff": ".tif"}
+_SAME_FORMAT |= {".heif": ".heic", ".hif": ".heic"}
+
+
+@dataclass(frozen=True)
+class Result:
+    """Pixels in stored orientation, with the image that they came from."""
+
+    source: io.Photo | io.RawImage
+    #: float32, H x W x 3.
+    pixels: np.ndarray
+    encoding: Encoding | None
+    #: The sensor's values, if a DNG was asked for.
+    sensor: np.ndarray | None = None
+    #: True for a photo that was left as it is.
+    unchanged: bool = False
+
+    def upright(self) -> np.ndarray:
+        """float32, H x W x 3 in [0, 1], the way up that it is shown. A grey photo stays grey."""
+        pixels, source = self.pixels.clip(0, 1) if self.unchanged else self.pixels, self.source
+        if isinstance(source, io.Photo) and source.grey and not self.unchanged:
+            grey = replace(source, alpha=None, dtype=pixels.dtype, layout="HWC")
+            pixels = np.repeat(io.to_array(pixels, grey), 3, axis=2).clip(0, 1)
+        return io.upright(pixels, source.orientation)
+
+    def write(self, path: Path, options: Options, origin: Path | None) -> None:
+        """Write to ``path``. ``origin`` is the file that the source was read from."""
+        if self.sensor is not None:
+            assert isinstance(self.source, io.RawImage)
+            io.write_dng(path, self.sensor, self.source, overwrite=options.overwrite)
+        elif self.unchanged and origin and self._keeps_format(origin, path):
+            # Encoding a JPEG again would change its pixels.
+            refuse_existing(path, options.overwrite)
+            with atomic_file(path) as draft:
+                shutil.copyfile(origin, draft)
+        else:
+            io.write_image(
+                path,
+                self.pixels,
+                self.source,
+                encoding=self.encoding,
+                quality=options.quality,
+                overwrite=options.overwrite,
+            )
+
+    def _keeps_format(self, origin: Path, path: Path) -> bool:
+        suffixes = io.default_suffix(origin).lower(), path.suffix.lower()
+        first, second = (_SAME_FORMAT.get(suffix, suffix) for suffix in suffixes)
+        # Formats that cannot be written also default to PNG.
+        return first == second and (first != ".png" or self.source.format == "PNG")
