@@ -81,7 +81,8 @@ def read_dump(
         raise UDCError(
             "It is not a JPEG, PNG, TIFF, WebP, BMP, HEIC, Radiance, NumPy or camera raw file. If "
             "it is a headerless sensor dump, give its size, Bayer order and bit depth, such as "
-            "size='1920x1080', cfa='RGGB', bit_depth=10 (--size 1920x1080 --cfa RGGB --bit-depth 10)."
+            "size='1920x1080', cfa='RGGB', bit_depth=10 "
+            "(--size 1920x1080 --cfa RGGB --bit-depth 10)."
         )
     width, height = _parse_size(size)
     if bit_depth not in range(8, 17):

@@ -1,5 +1,6 @@
 """Vendors' raw formats, and the sensors that only LibRaw can develop."""
 
+import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +14,7 @@ from udclib.io.exif import read_exif
 from udclib.io.images import RawImage
 from udclib.io.pixels import check_size, to_float
 from udclib.io.sensor import find_bayer, grey_world, normalise, usable_gains
+from udclib.isp import CFA, site_colours
 
 T = TypeVar("T")
 _ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)  # EXIF's, by LibRaw's flip code
@@ -48,20 +50,46 @@ def with_libraw(path: Path, job: Callable[[Any], T]) -> T:
         return thread.submit(run).result()
 
 
-def develop_linear(raw: Any, srgb: bool = False) -> np.ndarray:
-    """Demosaic to float32 H x W x 3: camera RGB before white balance, or else linear sRGB."""
+def _render(raw: Any, srgb: bool, **options: Any) -> np.ndarray:
+    """Linear uint16 in stored orientation, in sRGB's primaries or the camera's own."""
     import rawpy
 
-    unbalanced = {"output_color": rawpy.ColorSpace.raw, "user_wb": [1.0] * 4}
-    rgb = raw.postprocess(
+    return raw.postprocess(
+        output_color=rawpy.ColorSpace.sRGB if srgb else rawpy.ColorSpace.raw,
         gamma=(1, 1),
         no_auto_bright=True,
         adjust_maximum_thr=0,
         output_bps=16,
         user_flip=0,
-        **({"use_camera_wb": True} if srgb else unbalanced),
+        **options,
     )
+
+
+def develop_linear(raw: Any, srgb: bool = False) -> np.ndarray:
+    """Demosaic to float32 H x W x 3: camera RGB before white balance, or else linear sRGB."""
+    rgb = _render(raw, srgb, use_camera_wb=srgb, user_wb=None if srgb else [1.0] * 4)
     return to_float(np.broadcast_to(rgb, (*rgb.shape[:2], 3)))
+
+
+def _probe_matrix(raw: Any, black: np.ndarray, cfa: CFA) -> np.ndarray | None:
+    """Measure the matrix that LibRaw keeps for some cameras, and rawpy does not show.
+
+    It paints three known colours over the raw data, and has LibRaw render them.
+    """
+    colours = 0.3 + 0.05 * np.eye(3)
+    counts = raw.raw_image_visible
+    third = len(counts) // 6 * 2
+    for index, (row, column) in itertools.product(range(3), np.ndindex(2, 2)):
+        light = colours[site_colours(cfa)[2 * row + column], index]
+        level = black[row, column] + light * (raw.white_level - black.min())
+        counts[index * third + row :: 2, column::2] = round(level)
+    centres = np.s_[third // 4 :: third // 2, counts.shape[1] // 4]
+    camera, shown = (
+        _render(raw, srgb, user_wb=[1.0] * 4, half_size=True)[centres][:3].T
+        for srgb in (False, True)
+    )
+    matrix = shown @ np.linalg.pinv(camera)
+    return None if np.allclose(matrix, np.eye(3), atol=1e-3) else matrix.astype(np.float32)
 
 
 def _read(raw: Any, exif: bytes | None) -> RawImage:
@@ -82,6 +110,8 @@ def _read(raw: Any, exif: bytes | None) -> RawImage:
     if bayer:
         black = np.array(raw.black_level_per_channel)[pattern]
         pixels, cfa = normalise(raw.raw_image_visible, black, raw.white_level), bayer[0]
+        if matrix is None:
+            matrix = _probe_matrix(raw, black, cfa)
     else:
         pixels, cfa = develop_linear(raw), None
     return RawImage(pixels, cfa, gains or grey_world(pixels, cfa), matrix, **common)

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
+import torch
 
 from udclib.errors import UDCError
 from udclib.io.arrays import SensorOptions, finite_range, interpret
 from udclib.io.images import Metadata, Photo, RawImage
 from udclib.io.pixels import check_size
+from udclib.isp import decode
 
 
 def _scene(light: np.ndarray, format: str) -> Photo:
@@ -36,7 +38,8 @@ def read_npy(path: Path, options: SensorOptions) -> Photo | RawImage:
 
 
 def write_radiance(path: Path, samples: np.ndarray, metadata: Metadata, quality: int) -> None:
-    light = np.broadcast_to(samples, (*samples.shape[:2], 3)).clip(min=0)
+    light = decode(torch.from_numpy(samples), metadata.encoding or "linear").numpy()
+    light = np.broadcast_to(light, (*samples.shape[:2], 3)).clip(min=0)
     path.write_bytes(imagecodecs.rgbe_encode(np.ascontiguousarray(light)))
 
 

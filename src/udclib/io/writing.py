@@ -119,7 +119,8 @@ def write_image(
     :param like: The image that the pixels came from, in whose stored orientation they are. A
         :class:`Photo` passes on its depth, alpha, greyness, orientation, EXIF and colour tags. A
         :class:`RawImage` passes on its EXIF, and the pixels are turned upright.
-    :param encoding: What to tag the pixels as, unless ``like`` is a photo. They are not converted.
+    :param encoding: What to tag the pixels as, unless ``like`` is a photo. They are not converted,
+        except for ``.hdr``, which is always linear.
     :param bit_depth: 8, 16 or 32 (float). By default the photo's, 16 for a raw and 8 otherwise, as
         far as the format allows.
     :param quality: From 1 to 100, for JPEG, HEIC and WebP (where 100 is lossless).

@@ -34,16 +34,17 @@ def _per_position(level: Gains | float, like: Tensor) -> Tensor:
 def normalise_levels(counts: Tensor, black_level: Gains | float, white_level: float) -> Tensor:
     """Map a float mosaic (... x H x W) from sensor counts to 0 at black and 1 at white.
 
-    ``black_level`` is one number, or four for the 2x2 positions, row by row.
+    ``black_level`` is one number, or four for the 2x2 positions, row by row. As in DNG, all
+    positions share one scale: ``white_level`` less the highest black level.
     """
-    black = _per_position(black_level, counts)
-    return (counts - black) / (white_level - black)
+    span = white_level - _tensor(black_level, counts).max()
+    return (counts - _per_position(black_level, counts)) / span
 
 
 def denormalise_levels(x: Tensor, black_level: Gains | float, white_level: float) -> Tensor:
     """The inverse of :func:`normalise_levels`, not rounded."""
-    black = _per_position(black_level, x)
-    return x * (white_level - black) + black
+    span = white_level - _tensor(black_level, x).max()
+    return x * span + _per_position(black_level, x)
 
 
 def white_balance(x: Tensor, gains: Gains, cfa: CFA | None = None) -> Tensor:

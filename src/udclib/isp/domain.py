@@ -44,7 +44,7 @@ class Domain:
             raise UDCError(f"white_balance must be three positive gains, not {self.white_balance}.")
 
     def develop(self, x: Tensor) -> Tensor:
-        """A model's input to B x 3 x H x W in its RGB output space, not restored and not clipped."""
+        """A model's input to B x 3 x H x W in its RGB output space: not restored, not clipped."""
         if self.kind == "rgb":
             return x
         rgb = demosaic(x, check_cfa(self.cfa))
