@@ -111,7 +111,7 @@ def _sum_tile(
     query = ring_end(ring)
     key = query + count * dim
     for y in range(top - 2, bottom):
-        expand_row(x, y + 1, eps, expand, ring, query)
+        expand_row(x, y + 1, eps, expand, ring, query, pixel_at(guide, y + 1, left))
         if y < top:
             continue
         depthwise_3x3(ring, y, left, count, 0, taps[: dim // LANES], LINEAR, query, dim)
@@ -144,7 +144,7 @@ def _mix(
     ring = new_ring(address(memory), 3, left - 1, count + 2, len(expand) * LANES)
     value = ring_end(ring)
     for y in range(top - 2, bottom):
-        expand_row(x, y + 1, eps, expand, ring, value)
+        expand_row(x, y + 1, eps, expand, ring, value, pixel_at(guide, y + 1, left))
         if y < top:
             continue
         depthwise_3x3(ring, y, left, count, 0, taps, LINEAR, value, dim)

@@ -7,18 +7,35 @@ the rows that the ring holds. So the wide maps exist only as a few rows, in the 
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 from torch import nn
 
 from udclib.kernels.cpu.jit import helper, inline
 from udclib.kernels.cpu.maps import Array, values
 from udclib.kernels.cpu.matmul import matmul, pack
 from udclib.kernels.cpu.pixels import clear, layer_norm
-from udclib.kernels.cpu.simd import LANES, Pointer, Vector, address, fma, load, maximum, store
+from udclib.kernels.cpu.simd import (
+    INT32,
+    LANES,
+    Pointer,
+    Vector,
+    address,
+    emit_call,
+    fma,
+    load,
+    maximum,
+    operation,
+    pointer,
+    store,
+)
 
 #: As the ``eps`` of :func:`expand_row`: the input is not normalised.
 NO_NORM = -1.0
 #: As the ``floor`` of a convolution: no activation. Zero is a ReLU.
 LINEAR = -np.inf
+_CACHE_LINE = 16  # floats
+_RUN = 8  # pixels between prefetches
 
 
 def pack_expansion(norm: nn.LayerNorm | None, *weights: Array, bias: Array | None = None) -> Array:
@@ -79,6 +96,14 @@ def pixel_at(x: Array, y: int, column: int) -> Pointer:
     return address(x) + (y * x.shape[1] + column) * x.shape[2]
 
 
+def _emit_prefetch(builder: Any, at: Any) -> None:
+    read, into_second_level, data = INT32(0), INT32(2), INT32(1)
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), at, read, into_second_level, data)
+
+
+_prefetch = operation(types.none(pointer), _emit_prefetch)
+
+
 @helper
 def clear_outside(ring: Ring, y: int, height: int, width: int) -> tuple[int, int]:
     """Zero what of row ``y`` lies outside the image. Returns the rest's first column and length."""
@@ -91,15 +116,27 @@ def clear_outside(ring: Ring, y: int, height: int, width: int) -> tuple[int, int
 
 
 @helper
-def expand_row(x: Array, y: int, eps: float, layer: Array, ring: Ring, work: Pointer) -> None:
-    """Put ``layer(LN(x[y]))`` into the ring. ``work`` has room for a span of ``x``'s pixels."""
+def expand_row(
+    x: Array, y: int, eps: float, layer: Array, ring: Ring, work: Pointer, wanted: Pointer
+) -> None:
+    """Put ``layer(LN(x[y]))`` into the ring. ``work`` has room for a span of ``x``'s pixels.
+
+    The hardware does not foresee a tile's short rows. So the next row of ``x``, and as much from
+    ``wanted``, are prefetched during the product: a little at a time, as a burst would stall.
+    """
     height, width, dim = x.shape
     first, count = clear_outside(ring, y, height, width)
-    source = pixel_at(x, y, first)
+    source, below = pixel_at(x, y, first), pixel_at(x, y + 1, first)
     if eps != NO_NORM:
         layer_norm(source, dim, work, dim, count, dim, eps)
         source = work
-    matmul(source, dim, layer, ring_at(ring, y, first), ring.stride, count)
+    target = ring_at(ring, y, first)
+    for i in range(0, count, _RUN):
+        run = min(_RUN, count - i)
+        for at in range(i * dim, (i + run) * dim, _CACHE_LINE):
+            _prefetch(below + at)
+            _prefetch(wanted + at)
+        matmul(source + i * dim, dim, layer, target + i * ring.stride, ring.stride, run)
 
 
 @helper
@@ -184,5 +221,5 @@ def _dot3(w: tuple[Vector, ...], x: tuple[Vector, ...], total: Vector) -> Vector
 
 @inline
 def _dot5(w: tuple[Vector, ...], x: tuple[Vector, ...], total: Vector) -> Vector:
-    total = fma(w[2], x[2], fma(w[1], x[1], fma(w[0], x[0], total)))
-    return fma(w[4], x[4], fma(w[3], x[3], total))
+    # Two short chains of dependent instructions keep the multipliers busier than one long one.
+    return fma(w[1], x[1], fma(w[0], x[0], total)) + fma(w[4], x[4], fma(w[3], x[3], w[2] * x[2]))

@@ -61,13 +61,13 @@ def _gdfn(
     gate = ring_end(ring)
     main = gate + count * wide
     for y in range(top - 2, bottom):
-        expand_row(x, y + 1, eps, expand, ring, gate)
+        target = pixel_at(out, corner[0] + y - top, corner[1])
+        expand_row(x, y + 1, eps, expand, ring, gate, target)
         if y < top:
             continue
         depthwise_3x3(ring, y, left, count, 0, main_taps, LINEAR, main, wide)
         depthwise_3x3(ring, y, left, count, wide, gate_taps, LINEAR, gate, wide)
         gelu_times(main, gate, count * wide)
-        target = pixel_at(out, corner[0] + y - top, corner[1])
         matmul(main, wide, project, target, dim, count)
         if eps != NO_NORM:
             add_to(target, pixel_at(x, y, left), count * dim)
@@ -123,7 +123,8 @@ def _mgfn(
     main = mixed
     # To concatenate, the second part is written over the padding of the first.
     for y in range(top - 8, bottom):
-        expand_row(x, y + 4, eps, expand, expanded, gate)
+        target = pixel_at(out, corner[0] + y - top, corner[1])
+        expand_row(x, y + 4, eps, expand, expanded, gate, target)
         if y < top - 4:
             continue
         first, inside = clear_outside(pq, y + 2, height, width)
@@ -138,7 +139,6 @@ def _mgfn(
         matmul(mixed, mixed_stride, merge, gate, wide, count)
         depthwise_3x3(expanded, y, left, count, 0, main_taps, LINEAR, main, wide)
         gelu_times(main, gate, count * wide)
-        target = pixel_at(out, corner[0] + y - top, corner[1])
         matmul(main, wide, project, target, dim, count)
         if eps != NO_NORM:
             add_to(target, pixel_at(x, y, left), count * dim)

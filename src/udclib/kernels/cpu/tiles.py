@@ -10,7 +10,7 @@ from udclib.kernels.cpu.workers import run_jobs, scratch, split_rows
 
 _ROWS = 128
 #: The most columns of a tile with its margins: a whole number of the matrix product's tiles.
-SPAN = 64
+SPAN = 128
 #: ``(top, bottom, left, right)``
 Box = tuple[int, int, int, int]
 
