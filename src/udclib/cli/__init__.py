@@ -16,6 +16,8 @@ COMMANDS = (
     "export",
     "publish",
     "publish-zoo",
+    "psf",
+    "simulate",
     "train",
     "tsne",
 )

@@ -74,7 +74,7 @@ def shift_image(image: Tensor, shift: tuple[float, float]) -> Tensor:
 
 
 def align(lq: Tensor, hq: Tensor) -> Tensor:
-    """``hq`` moved onto ``lq``. The capture is left alone, since resampling would hide its noise."""
+    """``hq`` moved onto ``lq``. The capture is left alone: resampling would hide its noise."""
     return shift_image(hq, measure_shift(lq, hq))
 
 

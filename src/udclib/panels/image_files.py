@@ -1,18 +1,37 @@
-import imagecodecs, numpy as np, torch
-from PIL import Image
+"""Image files as the tensors that panels work on, 1 x 3 x H x W in stored orientation."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from torch import Tensor
+
 from udclib import isp
+from udclib.errors import UDCError
+from udclib.io import Photo, RawImage, list_images, read_image, to_tensor
 
 
-def read_stored(path):
-    a = (
-        imagecodecs.imread(path)
-        if str(path).endswith(".hdr")
-        else np.asarray(Image.open(path).convert("RGB")) / 255
-    )
-    return torch.from_numpy(a).float().permute(2, 0, 1)[None].contiguous()
+def read_stored(path: str | os.PathLike[str]) -> Tensor:
+    """A photo's values as they are stored; a raw file is developed."""
+    image = read_image(path)
+    return to_tensor(image.pixels if isinstance(image, Photo) else image.develop()).contiguous()
 
 
-def read_linear(path, encoding=None):
-    return isp.decode(
-        read_stored(path), "linear" if str(path).endswith(".hdr") else encoding or "srgb"
-    )
+def to_linear(image: Photo | RawImage, encoding: isp.Encoding | None = None) -> Tensor:
+    """Linear light. Photos are in ``encoding``, or else what they declare, or else sRGB."""
+    if isinstance(image, RawImage):
+        return to_tensor(image.develop("linear")).contiguous()
+    stored = to_tensor(image.pixels).contiguous()
+    return stored if image.hdr else isp.decode(stored, encoding or image.encoding or "srgb")
+
+
+def expand_folders(inputs: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    """The files given, and the images in the folders given."""
+    files = []
+    for path in map(Path, inputs):
+        if not path.exists():
+            raise UDCError(f"There is no file or folder {path}.")
+        files += list_images(path) if path.is_dir() else [path]
+    if not files:
+        raise UDCError("There are no images in what was given.")
+    return list(dict.fromkeys(files))

@@ -55,7 +55,9 @@ def layout_psf(
     # A whole number of samples in each cell keeps the pattern exactly periodic.
     counts = [round(_PUPIL_SAMPLES * side / camera.aperture) for side in pitches]
     steps = [side / count for side, count in zip(pitches, counts, strict=True)]
-    cell = F.adaptive_avg_pool2d(layout[None].float().cpu(), (counts[0], counts[1]))[0]
+    fine = [4 * count for count in counts]
+    cell = F.interpolate(layout[None, None].float().cpu(), fine, mode="nearest-exact")
+    cell = F.avg_pool2d(cell, 4)[0, 0]
     rows, columns = (torch.arange(math.ceil(camera.aperture / step)) for step in steps)
     y, x = (
         (index + 0.5) * step / camera.aperture - 0.5

@@ -1,17 +1,58 @@
 """Measuring a PSF from bracketed photos of a point light."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from udclib.errors import UDCError
-from udclib.panels.psf import centre_on_peak
+from udclib.io import Photo, RawImage, read_image, to_tensor
+from udclib.isp import Encoding, demosaic
+from udclib.panels.image_files import expand_folders, to_linear
+from udclib.panels.panel import Panel
+from udclib.panels.psf import centre_on_peak, panel_from_psf
 
 _SATURATED = 0.9
 _MIN_SIGNAL = 0.01  # a level that a shorter exposure must reach to be compared with a longer
 _BORDER = 8
+_CORE_SIZE = 65
+
+
+def panel_from_brackets(
+    inputs: Iterable[str | os.PathLike[str]],
+    exposures: Sequence[float] | None = None,
+    *,
+    size: int = 513,
+    encoding: Encoding | None = None,
+) -> Panel:
+    """A panel from files, or folders of them, that `psf_from_brackets` merges.
+
+    Raw files are best. Photos are in ``encoding``, or what they declare, or sRGB.
+    """
+    frames = []
+    for path in expand_folders(inputs):
+        image = read_image(path)
+        frames.append(
+            _sensor_rgb(image) if isinstance(image, RawImage) else to_linear(image, encoding)
+        )
+    stored_as = (encoding or image.encoding) if isinstance(image, Photo) else None
+    return replace(
+        panel_from_psf(psf_from_brackets(frames, exposures, size), core_size=_CORE_SIZE),
+        encoding=stored_as or "srgb",
+        description=(
+            f"The PSF was measured from {len(frames)} photos of a point light. Assumed: that the "
+            "panel passes all of each colour, and that there is no noise."
+        ),
+    )
+
+
+def _sensor_rgb(raw: RawImage) -> Tensor:
+    """Without white balance, so that every channel clips at 1, and without overshoot."""
+    pixels = to_tensor(raw.pixels)
+    return demosaic(pixels, raw.cfa, "bilinear") if raw.cfa else pixels
 
 
 def psf_from_brackets(

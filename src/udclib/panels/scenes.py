@@ -4,19 +4,18 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from udclib.errors import UDCError
+from udclib.io import Photo, read_image
 from udclib.isp import Encoding
 from udclib.panels.draws import Device, Draws, on_device
-from udclib.panels.image_files import read_linear
+from udclib.panels.image_files import to_linear
 from udclib.panels.lights import add_lights, boost_highlights
 
-HDR_SUFFIXES = (".hdr", ".exr", ".npy")
 _MAX_LIGHT = 3000.0  # the sun would white out every frame
 _PANORAMA_SHARE = 0.2
 
@@ -24,9 +23,9 @@ _PANORAMA_SHARE = 0.2
 def load_scene(path: str | os.PathLike[str], encoding: Encoding | None = None) -> Tensor:
     """Read a photo, an HDR image or a raw file as linear light, 1 x 3 x H x W.
 
-    Photos are sRGB unless ``encoding`` says otherwise. HDR values above 1 are kept.
+    Photos are in ``encoding``, or what they declare, or sRGB. HDR values above 1 are kept.
     """
-    return read_linear(path, encoding).clamp(min=0)
+    return to_linear(read_image(path), encoding).clamp(min=0)
 
 
 def perspective_view(
@@ -79,7 +78,8 @@ class Scenes:
         """Read files. An HDR image twice as wide as it is high is taken to be a panorama."""
         images, panoramas = [], []
         for path in paths:
-            scene, is_hdr = load_scene(path), Path(path).suffix.lower() in HDR_SUFFIXES
+            image = read_image(path)
+            scene, is_hdr = to_linear(image).clamp(min=0), isinstance(image, Photo) and image.hdr
             if is_hdr and scene.shape[-1] == 2 * scene.shape[-2]:
                 panoramas.append(scene.to(device))
             else:

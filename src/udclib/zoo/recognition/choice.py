@@ -1,0 +1,65 @@
+"""From an image to the checkpoint that suits it."""
+
+import functools
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from udclib.isp.bayer import check_channels
+from udclib.zoo.recognition.network import LABELS, Recogniser
+from udclib.zoo.recognition.views import PATCH_SIDE, patches, thumbnail
+
+#: The best checkpoint for each panel.
+CHECKPOINTS = {
+    "toled": "sgsformer-toled",
+    "poled": "sgsformer-poled",
+    "axon30": "dreudc-axon30",
+    "zfold3": "dreudc-zfold3",
+    "unknown": "dreudc-blind",
+}
+# Harming a clean photo is the worst error, so a panel must be far likelier than none.
+_MAX_CHANCE_OF_NONE = 0.1
+# A checkpoint for one panel harms the captures of another; the blind one harms none.
+_MIN_SHARE_OF_KNOWN = 0.6
+_MIN_CONTRAST = 0.004
+
+
+def recognise(image: Tensor, network: Recogniser | None = None) -> str | None:
+    """The zoo checkpoint for an image, or ``None`` if it shows no sign of a panel.
+
+    :param image: 1 x 3 x H x W in [0, 1], the values as stored, at full size.
+    :param network: Other weights than the packaged ones.
+    """
+    chances = panel_probabilities(image, network)
+    if (clean := chances.pop("none")) > _MAX_CHANCE_OF_NONE:
+        return None
+    best = max(chances, key=chances.__getitem__)
+    return CHECKPOINTS[best if chances[best] >= _MIN_SHARE_OF_KNOWN * (1 - clean) else "unknown"]
+
+
+def panel_probabilities(image: Tensor, network: Recogniser | None = None) -> dict[str, float]:
+    """The chances of ``"none"``, of each profile, and of an ``"unknown"`` panel. See `recognise`.
+
+    An image that is flat, or under 48 pixels on a side, holds no evidence and gets ``"none"``.
+    """
+    check_channels(image, 3, "An image to recognise")
+    no_evidence = {label: float(label == "none") for label in LABELS}
+    if min(image.shape[-2:]) < PATCH_SIDE:
+        return no_evidence
+    network = network or _packaged()
+    device = next(network.parameters()).device
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        fine, coarse = (
+            view(image).to(device).nan_to_num().clamp(0, 1) for view in (patches, thumbnail)
+        )
+        if coarse.std((1, 2)).max() < _MIN_CONTRAST:
+            return no_evidence
+        # Mirroring keeps a panel what it is, and the mean of two looks is steadier than one.
+        logits = network(torch.stack([fine, fine.flip(-1)]), torch.stack([coarse, coarse.flip(-1)]))
+    return dict(zip(LABELS, logits.mean(0).softmax(0).tolist(), strict=True))
+
+
+@functools.cache
+def _packaged() -> Recogniser:
+    return Recogniser.load(Path(__file__).with_name("recogniser.safetensors"))
