@@ -32,7 +32,7 @@ def dreudc(**options):
     with torch.no_grad():  # a small correction, as a trained network makes
         network.shortcut_gain.zero_()
         for parameter in network.head.parameters():
-            parameter.mul_(0.1)
+            parameter.mul_(0.04)
     return network
 
 
