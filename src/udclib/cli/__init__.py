@@ -16,6 +16,7 @@ COMMANDS = (
     "export",
     "publish",
     "publish-zoo",
+    "calibrate",
     "psf",
     "simulate",
     "train",

@@ -1,5 +1,8 @@
 """``udclib restore``."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -51,8 +54,9 @@ def restore(
 
     Under torchrun, the processes share the files.
     """
-    from udclib.pipeline import restore_files, torchrun
-    from udclib.zoo import load_pretrained
+    with _quick_imports():
+        from udclib.pipeline import restore_files, torchrun
+        from udclib.zoo import load_pretrained
 
     index, count = torchrun.shard()
     report = restore_files(
@@ -90,6 +94,17 @@ def restore(
         print(f"{summary}.")
     if report.failed:
         raise typer.Exit(1)
+
+
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Keep the garbage collector off PyTorch's objects, which live as long as the process does."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _numbers(text: str | None, option: str) -> list[float] | None:
