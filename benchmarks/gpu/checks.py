@@ -72,10 +72,10 @@ def check_blocks(device: str, autocast: bool = False, backend: str | None = None
     blocks, x = Blocks().to(device), torch.randn(2, 16, 9, 10)
     exact_blocks = copy.deepcopy(blocks).cpu().double()
     run = torch.compile(blocks, backend=backend, fullgraph=True) if backend else blocks
-    with torch.autocast(device, BF16, autocast), torch.profiler.profile() as profile:
+    with torch.autocast(device, BF16, autocast), torch.autograd.profiler.profile() as profile:
         result = run(x.to(device))
     missing = {f"udclib::{name}" for name in ("topk_attention", "fsas_core", "channel_norm")}
-    if missing := missing - {event.name for event in profile.events()}:
+    if missing := missing - {event.name for event in profile.function_events}:
         raise AssertionError(f"the blocks did not call {missing}")
     result.square().mean().backward()
     with fast_kernels(False):

@@ -6,18 +6,22 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from benchmarks.baseline import like_authors
 from benchmarks.gpu import cases
 from benchmarks.gpu.checks import BF16, FP32, judge
+from benchmarks.sgsformer_literal import Literal
 from udclib.kernels import fast_kernels
 from udclib.models import DREUDC, SGSFormer
 
 #: Rows by name. Each holds its forms by name, Triton's last.
 Rows = dict[str, dict[str, Callable[[], object]]]
+#: The rows, and a check that the forms agree.
+Job = tuple[Rows, Callable[[], str]]
 
 _SECONDS_PER_FORM = 0.05
 
 
-def operation(make: Callable[[], cases.Case], dtype: torch.dtype) -> tuple[Rows, str]:
+def operation(make: Callable[[], cases.Case], dtype: torch.dtype) -> Job:
     case = make()
     inputs = case.inputs("cuda", dtype)
     forms = {"literal": case.literal, "plain": case.plain}
@@ -35,21 +39,17 @@ def operation(make: Callable[[], cases.Case], dtype: torch.dtype) -> tuple[Rows,
         row: {name: partial(run, form, train) for name, form in forms.items()}
         for row, train in (("forward", False), ("forward + backward", True))
     }
-    return rows, _agreement(rows["forward + backward"], dtype)
+    return rows, partial(_agreement, rows["forward + backward"], dtype)
 
 
-def network(kind: str, shape: cases.Shape, dtype: torch.dtype, train: bool) -> tuple[Rows, str]:
+def network(kind: str, shape: cases.Shape, dtype: torch.dtype, train: bool) -> Job:
     torch.manual_seed(0)
     inputs = [torch.rand(shape, device="cuda")]
     model: nn.Module
     if kind == "DREUDC":
-        from benchmarks.baseline import like_authors
-
         model = DREUDC()
         baseline = like_authors(model)
     else:
-        from benchmarks.sgsformer_literal import Literal
-
         model = SGSFormer()
         nn.init.normal_(model.head.conv.weight, std=0.02)
         baseline = Literal(model)
@@ -69,7 +69,8 @@ def network(kind: str, shape: cases.Shape, dtype: torch.dtype, train: bool) -> t
     model.cuda().eval()
     forms = {"literal": partial(run, baseline.cuda().eval(), False)}
     forms |= {"plain": partial(run, model, False), "Triton": partial(run, model, True)}
-    return {"forward + backward" if train else "forward": forms}, _agreement(forms, dtype)
+    rows: Rows = {"forward + backward" if train else "forward": forms}
+    return rows, partial(_agreement, forms, dtype)
 
 
 def _agreement(forms: dict[str, Callable], dtype: torch.dtype) -> str:
@@ -77,6 +78,23 @@ def _agreement(forms: dict[str, Callable], dtype: torch.dtype) -> str:
     pairs = enumerate(zip(forms["Triton"](), forms["plain"](), strict=True))
     found = {str(i): ((a - b).float().norm() / b.float().norm()).item() for i, (a, b) in pairs}
     return "against the plain form, " + judge(found, 1e-2 if dtype == FP32 else 1e-1)
+
+
+def warm_up(rows: Rows) -> None:
+    for forms in rows.values():
+        for run in forms.values():
+            run()
+            torch.cuda.empty_cache()  # other jobs share the GPU
+
+
+def print_rows(name: str, rows: Rows, profile: bool) -> None:
+    """Each form's time, and how many times faster Triton is."""
+    for row, forms in rows.items():
+        times = {form: milliseconds(run) for form, run in forms.items()}
+        cells = (f"{form} {ms:.3f} ms ({ms / times['Triton']:.1f}x)" for form, ms in times.items())
+        print(f"{name}, {row}: {', '.join(cells)}", flush=True)
+    if profile:
+        print("   ", busiest_kernels(forms["Triton"]), flush=True)
 
 
 def milliseconds(function: Callable[[], object]) -> float:
@@ -92,6 +110,7 @@ def milliseconds(function: Callable[[], object]) -> float:
         end.synchronize()
         return start.elapsed_time(end) / count
 
+    function()
     return mean_of(max(2, round(1000 * _SECONDS_PER_FORM / mean_of(1))))
 
 
@@ -109,7 +128,7 @@ _OPERATIONS = {
     "top-k 1x32x1024x1024": partial(cases.topk, (1, 32, 1024, 1024), 2),
     "FSAS 2x64x512x512": partial(cases.fsas, (2, 64, 512, 512)),
 }
-TIMINGS: dict[str, Callable[[], tuple[Rows, str]]] = {
+TIMINGS: dict[str, Callable[[], Job]] = {
     **{
         f"{name} {label}": partial(operation, make, dtype)
         for name, make in _OPERATIONS.items()

@@ -36,7 +36,8 @@ def accepts(x: Tensor) -> bool:
     if not (_ENABLED and x.is_cuda and x.dtype in _DTYPES and x.ndim == 4):
         return False
     if torch.compiler.is_compiling():
-        wanted = switch._default and not torch.compiler.is_exporting()
+        # Older compilers take is_exporting() to be always true.
+        wanted = switch._default and not torch.compiler._is_exporting_flag
     else:
         wanted = switch.kernels_enabled() and torch.autograd.forward_ad._current_level < 0
     return (
