@@ -14,7 +14,7 @@ from udclib.panels.patterns import Patterns
 from udclib.panels.veil import Veil
 
 # Three wavelengths across each colour filter's band, relative to 530 nm.
-_WAVELENGTHS = torch.tensor([[585, 610, 635], [500, 530, 560], [445, 470, 495]]) / 530
+_WAVELENGTHS = torch.tensor([[565, 605, 640], [490, 530, 570], [440, 470, 505]]) / 530
 _ORDERS = torch.arange(-5.0, 6.0)
 _MAX_CORE_REACH = 96
 
@@ -199,7 +199,7 @@ class PanelRange(PanelFamily):
         strengths[zeroth] = 1 - diffracted
 
         # Far orders smear into streaks between the wavelengths that are sampled.
-        widths = (blur**2 + (0.02 * places) ** 2).sqrt()
+        widths = (blur**2 + (0.03 * places) ** 2).sqrt()
         widths *= torch.tensor([[draws.log_uniform(0.87, 1.15)] for _ in "yx"])
         reach = min(math.ceil(1.2 * float(places.abs().max()) + 3 * blur), _MAX_CORE_REACH)
         centres = places[:, None, None] * _WAVELENGTHS[:, :, None]

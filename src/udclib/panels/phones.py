@@ -8,18 +8,18 @@ from udclib.panels.panel import Panel
 from udclib.panels.psf import is_psf_file, panel_from_psf, read_psf
 
 _AXON30 = PanelRange(
-    scale=(0.65, 1.55),
-    blur=(0.6, 1.5),
-    diffracted=(0.15, 0.4),
-    spacing=(6.0, 14.0),
-    elongation=(0.7, 1.4),
-    scattered=(0.45, 0.68),
+    scale=(0.7, 1.45),
+    blur=(0.7, 1.9),
+    diffracted=(0.15, 0.38),
+    spacing=(8.0, 12.5),
+    elongation=(0.7, 1.9),
+    scattered=(0.35, 0.62),
     glow=(12.0, 22.0),
     haze=(40.0, 110.0),
     wash=(300.0, 700.0),
     glow_weight=(0.6, 1.2),
     haze_weight=(0.3, 0.8),
-    wash_weight=(0.9, 1.6),
+    wash_weight=(0.6, 1.6),
     arms_weight=(0.0, 0.25),
     shot=(1e-5, 1e-3),
 )
@@ -74,13 +74,13 @@ FAMILIES: dict[str, PanelFamily] = {
     "axon30": replace(
         _AXON30,
         description=(
-            "ZTE Axon 30, as a range: very little real data stands behind it. Measured on one "
-            "128 x 128 crop from a figure of Oh et al. (ECCV 2024; non-commercial): at least 60 % "
-            "of the light is scattered, and the noise is about 0.005 at a level of 0.03. Measured "
-            "on two photos of its predecessor, the Axon 20 (Feng et al., CVPR 2023; "
-            "non-commercial): about half of the light is scattered, into a glow of 16 px and a "
-            "wash over the frame. Assumed: that the two panels are alike, the lattice of "
-            "diffraction orders, the scale, and that the phone has set exposure and white balance."
+            "ZTE Axon 30, as a range: very little real data stands behind it. Measured on one 128 "
+            "x 128 crop from a figure of Oh et al. (ECCV 2024; non-commercial): 60 % or more of "
+            "the light is scattered, and the noise is about 0.005 at a level of 0.03. Measured on "
+            "two photos of its predecessor, the Axon 20 (Feng et al., CVPR 2023; non-commercial): "
+            "diffraction orders 12 px apart down and 9 px across, and about half of the light in "
+            "a glow of 16 px and a wash over the frame. Assumed: that the two panels are alike, "
+            "the range of scales, and that the phone has set exposure and white balance."
         ),
     ),
     "zfold3": MixedFamily(

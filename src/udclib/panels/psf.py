@@ -80,5 +80,6 @@ def centre_on_peak(image: Tensor, size: int) -> Tensor:
 
 
 def _resized(psf: Tensor, size: int) -> Tensor:
+    """Crop or pad 3 x h x w (odd sides) about its centre, to an odd ``size``."""
     rows, columns = ((size - side) // 2 for side in psf.shape[1:])
     return F.pad(psf, (columns, columns, rows, rows))

@@ -114,7 +114,7 @@ class Scenes:
                 scene = boost_highlights(scene, draws.log_uniform(1.5, 30))
             if vary:
                 scene = _vary_colour(_vary_tone(scene, draws), draws)
-            if lit and draws.chance(0.7):
+            if lit and draws.chance(0.9):
                 scene = add_lights(scene, generator=generator)
         return scene.clamp(0, _MAX_LIGHT if lights > 0 else 1)
 
