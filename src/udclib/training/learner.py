@@ -96,8 +96,9 @@ class Learner:
         networks.load_state_dict({key: tensors[key] for key in networks.state_dict()})
         for name, parameter in self.parameters.items():
             if (steps := tensors.get(f"optimizer.{name}.step")) is not None:
-                # Copying refuses a moment of the wrong shape, which the fused kernel would overrun.
-                self.optimizer.state[parameter] = {"step": steps.to(self.device, copy=True)} | {
+                # The fused kernel trusts these shapes and types, so none is taken from the file.
+                count = torch.empty((), device=self.device).copy_(steps)
+                self.optimizer.state[parameter] = {"step": count} | {
                     key: torch.empty_like(parameter).copy_(tensors[f"optimizer.{name}.{key}"])
                     for key in ("exp_avg", "exp_avg_sq")
                 }
