@@ -39,7 +39,7 @@ class DREBlock(nn.Module):
     def forward(self, x: Tensor, y: Tensor | None = None) -> Tensor:
         check_map(self, x, self.dim)
         beta = self.attention_scale(x, y)
-        if beta is not None and beta.requires_grad:
+        if beta is not None and beta.requires_grad:  # only y may need gradients
             return in_layout_of(x, self._plain(x, beta))
         if use_cpu_kernels(self, x):
             from udclib.kernels.cpu.dre_block import run_dre_block

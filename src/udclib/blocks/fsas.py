@@ -1,9 +1,8 @@
 """Frequency-domain self-attention."""
 
-import torch
 from torch import Tensor, nn
 
-from udclib.blocks.maps import check_map, in_layout_of
+from udclib.blocks.maps import channels_last, check_map, in_layout_of
 from udclib.blocks.norm import ChannelNorm
 from udclib.kernels import cuda
 from udclib.kernels.fsas import PATCH, fsas_core
@@ -42,7 +41,7 @@ class FSAS(nn.Module):
         return in_layout_of(x, out)
 
     def _plain(self, x: Tensor) -> Tensor:
-        hidden = self.expand(x.contiguous(memory_format=torch.channels_last))
+        hidden = self.expand(channels_last(x))
         norm = self.norm.weight, self.norm.bias, self.norm.eps
         if cuda.accepts(hidden) and is_untouched(self.depthwise):
             from udclib.kernels.cuda.fsas import depthwise_fsas_core

@@ -1,6 +1,5 @@
 """What every block asks of its input map, and promises of its output."""
 
-import torch
 from torch import Tensor, nn
 
 from udclib.errors import UDCError
@@ -18,8 +17,13 @@ def check_map(module: nn.Module, x: Tensor, channels: int, advice: str = "") -> 
     )
 
 
+def channels_last(x: Tensor) -> Tensor:
+    """``x.contiguous(memory_format=torch.channels_last)``, in a form that ``vmap`` supports."""
+    return x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+
+
 def in_layout_of(x: Tensor, out: Tensor) -> Tensor:
     """Blocks work channels-last. A caller who passed a contiguous ``x`` gets the same back."""
-    if is_tracing() or not x.is_contiguous() or x.is_contiguous(memory_format=torch.channels_last):
+    if is_tracing() or not x.is_contiguous() or x.permute(0, 2, 3, 1).is_contiguous():
         return out
     return out.contiguous()

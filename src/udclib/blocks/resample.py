@@ -1,9 +1,9 @@
 """The step down to a coarser level, which both networks share."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from udclib.blocks.maps import channels_last
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import remember_layers, use_cpu_kernels
 
@@ -27,4 +27,4 @@ class Down(nn.Module):
         )
 
     def _plain(self, x: Tensor) -> Tensor:
-        return F.pixel_unshuffle(self.conv(x), 2).contiguous(memory_format=torch.channels_last)
+        return channels_last(F.pixel_unshuffle(self.conv(x), 2))

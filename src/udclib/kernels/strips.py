@@ -4,6 +4,7 @@ Only the narrow maps between layers exist at full size. A strip is read with a m
 clipped at the image's edge so that zero padding acts as usual, and dropped from the result.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from udclib.kernels.switch import is_inference
+from udclib.kernels.switch import has_own_layers, is_inference
 
 _CPU_BUDGET = 64 << 20
 _ACCELERATOR_BUDGET = 1 << 30
@@ -65,6 +66,8 @@ def plan_strips(
     if not is_inference(module, *maps):
         return None
     batch, _, height, width = maps[0].shape
+    if not has_own_layers(module):  # a hook expects whole maps, and a new layer may reach further
+        return [Strip(0, height, 0, height)]
     on_cpu = weight_device(module, maps[0]).type == "cpu"
     budget = _budget.get() or (_CPU_BUDGET if on_cpu else _ACCELERATOR_BUDGET)
     rows = budget // max(4 * floats_per_pixel * batch * width, 1)
@@ -103,7 +106,8 @@ def map_strips(
     if len(strips) == 1:
         return function(*(x.to(device) for x in maps)).to(home)
     for strip in strips:
-        part = strip.trim(function(*(strip.read(x, device) for x in maps)), scale)
+        with strip_budget(sys.maxsize):  # the layers inside must not cut the strip again
+            part = strip.trim(function(*(strip.read(x, device) for x in maps)), scale)
         if strip.start == 0:
             size = (*part.shape[:2], _scaled(maps[0].shape[2], scale), part.shape[3])
             out = torch.empty(

@@ -58,8 +58,7 @@ def is_inference(module: nn.Module, *inputs: Tensor) -> bool:
 def use_cpu_kernels(module: nn.Module, *inputs: Tensor) -> bool:
     """Whether the CPU kernels may stand in for ``module`` on ``inputs``.
 
-    They read float32 weights directly and call no submodule. So the plain form runs if a submodule
-    is not :func:`is_untouched`, or has changed since :func:`remember_layers`.
+    They read float32 weights directly and call no submodule, so it must be :func:`has_own_layers`.
     """
     return (
         kernels_enabled()
@@ -67,8 +66,14 @@ def use_cpu_kernels(module: nn.Module, *inputs: Tensor) -> bool:
         and is_inference(module, *inputs)
         and torch.autograd.forward_ad._current_level < 0
         and all(_is_ordinary(p, (torch.float32,)) for p in module.parameters())
-        and all(is_untouched(part) for part in module.modules() if part is not module)
-        and (not hasattr(module, "_built_as") or is_as_built(module))
+        and has_own_layers(module)
+    )
+
+
+def has_own_layers(module: nn.Module) -> bool:
+    """Whether ``module`` computes what it was built to, with nobody watching its inner maps."""
+    return all(is_untouched(part) for part in module.modules() if part is not module) and (
+        not hasattr(module, "_built_as") or is_as_built(module)
     )
 
 

@@ -34,7 +34,7 @@ _ENCODER_PARTS = {"mlp": "projection", **{f"E.{i + 1}": f"layers.{i}" for i in r
 def from_authors_layout(
     restorer: Mapping[str, Tensor], encoder: Mapping[str, Tensor]
 ) -> dict[str, Tensor]:
-    """A state dict for ``DREUDC()`` from those in ``axon.pth`` (or ``zfold.pth``) and ``encoder.pth``.
+    """``DREUDC()``'s state from that in ``axon.pth`` (or ``zfold.pth``) and ``encoder.pth``.
 
     Unknown keys pass through, for a strict ``load_state_dict`` to report.
     """

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udclib.blocks.dre_block import DREBlock
+from udclib.blocks.maps import channels_last
 from udclib.blocks.resample import Down
 from udclib.errors import UDCError
 from udclib.kernels.fsas import PATCH
@@ -108,12 +109,12 @@ class DREUDC(nn.Module):
             nn.init.zeros_(tensor)
 
     def forward(self, image: Tensor, representation: Tensor | None = None) -> Tensor:
-        """Restore ``image``. A ``representation`` (B x ``representation_dim``) skips the encoder."""
+        """Restore ``image``. A ``representation`` (B x its length) replaces the encoder's."""
         check_image(self, image, self.config.input)
         with recycling_maps():
             if representation is None and self.encoder is not None:
                 representation = self.encoder(image)
-            cells = pack_cells(image, CELL_MULTIPLE)
+            cells = pack_cells(self.embed, image, CELL_MULTIPLE)
             restored = self._leave(self._levels(cells, representation), cells)
         below, right = image.shape[2] - restored.shape[2], image.shape[3] - restored.shape[3]
         if is_tracing() or below or right:
@@ -135,26 +136,32 @@ class DREUDC(nn.Module):
         return x
 
     def _enter(self, cells: Tensor) -> Tensor:
+        if not self._has_own_ends():
+            return self._plain_enter(cells)
         if self._ends_use_kernels(cells):
             from udclib.kernels.cpu.layers import run_stem
 
             return run_stem(self.embed, self.stem, cells)
         cost = self.config.width + 24
-        return map_strips(self, self._plain_enter, cells, margin=1, floats_per_pixel=cost)
+        return map_strips(self.stem, self._plain_enter, cells, margin=1, floats_per_pixel=cost)
 
     def _leave(self, x: Tensor, cells: Tensor) -> Tensor:
+        if not self._has_own_ends():
+            return self._plain_leave(x, cells)
         if self._ends_use_kernels(x, cells):
             from udclib.kernels.cpu.layers import run_head
 
             return run_head(self.head, self.embed, self.shortcut_gain, x, cells)
         plain, cost = self._plain_leave, self.config.width + 48
-        return map_strips(self, plain, x, cells, margin=1, floats_per_pixel=cost, scale=2)
+        return map_strips(self.head, plain, x, cells, margin=1, floats_per_pixel=cost, scale=2)
+
+    # The ends are judged apart from the rest, so that a hook on a block does not slow them.
+    def _has_own_ends(self) -> bool:
+        ends = self.embed, self.stem, self.head
+        return not is_tracing() and all(is_untouched(end) and is_as_built(end) for end in ends)
 
     def _ends_use_kernels(self, *maps: Tensor) -> bool:
-        return all(
-            use_cpu_kernels(layer, *maps) and is_untouched(layer) and is_as_built(layer)
-            for layer in (self.embed, self.stem, self.head)
-        )
+        return all(use_cpu_kernels(end, *maps) for end in (self.embed, self.stem, self.head))
 
     def _plain_enter(self, cells: Tensor) -> Tensor:
         return self.stem(self.embed(cells))
@@ -183,7 +190,7 @@ class Up(nn.Module):
         return map_strips(self, self._merge, x, skip, margin=0, floats_per_pixel=cost)
 
     def _enlarge(self, x: Tensor) -> Tensor:
-        return F.pixel_shuffle(self.conv(x), 2).contiguous(memory_format=torch.channels_last)
+        return channels_last(F.pixel_shuffle(self.conv(x), 2))
 
     def _merge(self, x: Tensor, skip: Tensor) -> Tensor:
         return self.merge(torch.cat([x, skip], dim=1))

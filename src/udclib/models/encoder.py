@@ -58,13 +58,12 @@ class DegradationEncoder(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         check_image(self, image, self.config.input)
-        cells = pack_cells(image)
+        cells = pack_cells(self, image)
         # The kernels hold two maps and do not mind the cache, so they get longer strips.
         cost = self.config.width // 2 + 1 if use_cpu_kernels(self, cells) else 3 * self.config.width
         strips = plan_strips(self, cells, margin=_REACH, multiple=_STRIDE, floats_per_pixel=cost)
         device = weight_device(self, cells)
-        # In training mode BatchNorm takes its statistics from the whole batch.
-        if strips is None or len(strips) == 1 or self.layers[1].training:
+        if strips is None or len(strips) == 1:
             return self._features(cells.to(device)).mean((2, 3))
         sums, count = [], 0
         for strip in strips:

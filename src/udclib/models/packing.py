@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from udclib.blocks.maps import check_map
+from udclib.blocks.maps import channels_last, check_map
 from udclib.errors import UDCError
-from udclib.kernels.switch import is_tracing
+from udclib.kernels.switch import is_tracing, use_cpu_kernels
 
 ImageKind = Literal["raw", "rgb"]
 CHANNELS = {"raw": 1, "rgb": 3}
@@ -30,14 +30,26 @@ def check_image(module: nn.Module, image: Tensor, kind: ImageKind) -> None:
         )
 
 
-def pack_cells(image: Tensor, multiple: int = 1) -> Tensor:
+def pack_cells(layer: nn.Module, image: Tensor, multiple: int = 1) -> Tensor:
     """B x C x H x W to channels-last B x 4C x H/2 x W/2, with sides padded to a ``multiple``.
 
     Whole cells are repeated at the bottom and right, so a mosaic keeps its Bayer phase.
+    ``layer`` is the one that will read them.
     """
+    if use_cpu_kernels(layer, image):
+        from udclib.kernels.cpu.cells import image_to_cells
+        from udclib.kernels.cpu.maps import to_tensor
+
+        rows, columns = (_padded_indices(length, multiple) for length in image.shape[2:])
+        return to_tensor(image_to_cells(image, rows, columns, 2))
     if image.shape[1] > 1:
         image = _pad(image, 2)
-    return _pad(F.pixel_unshuffle(image, 2), multiple).contiguous(memory_format=torch.channels_last)
+    return channels_last(_pad(F.pixel_unshuffle(image, 2), multiple))
+
+
+def _padded_indices(length: int, multiple: int) -> Tensor:
+    index = torch.arange(-(-length // (2 * multiple)) * 2 * multiple, device="cpu")
+    return (index.clamp_max(length - 1) // 2 * 2 + index % 2).clamp_max(length - 1)
 
 
 def _pad(x: Tensor, multiple: int) -> Tensor:

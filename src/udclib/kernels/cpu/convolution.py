@@ -8,7 +8,7 @@ from torch import nn
 from udclib.kernels.cpu.jit import helper, kernel
 from udclib.kernels.cpu.maps import Array, new_map, values
 from udclib.kernels.cpu.matmul import matmul_taps, pack
-from udclib.kernels.cpu.pixels import clear, copy_pixels, padded
+from udclib.kernels.cpu.pixels import clear, copy_pixels, gelu_in_place, padded
 from udclib.kernels.cpu.simd import (
     LANES,
     Pointer,
@@ -40,14 +40,16 @@ def convolve(
     *,
     stride: int = 1,
     slope: float = 1.0,
+    gelu: bool = False,
     layout: Layout = "plain",
     add_to: Array | None = None,
+    residual: Array | None = None,
 ) -> Array:
     """Convolve a B x H x W x K map with an N x K x 1 x 1 or N x K x 3 x 3 ``weight``, zero-padded.
 
-    The result goes through a leaky ReLU (``slope`` in [0, 1]; 1 is none).
-    ``layout`` may add a pixel shuffle or unshuffle by 2; ``"shuffle_planar"`` gives B x C x H x W
-    instead of channels-last. With ``add_to``, the result is added to that array and it is returned.
+    The result goes through a leaky ReLU (``slope`` in [0, 1]; 1 is none) or a GELU. ``layout`` may
+    add a pixel shuffle or unshuffle by 2; ``"shuffle_planar"`` gives B x C x H x W instead of
+    channels-last. Last, it is added to ``add_to`` in place, or to ``residual`` in a new array.
     """
     batch, inputs, (outputs, _, size, _) = len(x), x.shape[3], weight.shape
     height, width = (-(-side // stride) for side in x.shape[1:3])
@@ -56,8 +58,9 @@ def convolve(
         weight, bias = weight[order], None if bias is None else bias[order]
     shape, placement = _place(layout, height, width, outputs)
     out = new_map(batch, *shape) if add_to is None else add_to
-    if weight.shape[1] != inputs or out.shape != (batch, *shape):
-        raise ValueError(f"A {weight.shape} weight cannot map {x.shape} to {out.shape}.")
+    earlier = out if residual is None else residual
+    if weight.shape[1] != inputs or not out.shape == earlier.shape == (batch, *shape):
+        raise ValueError(f"A {weight.shape} weight cannot map {x.shape} to {earlier.shape}.")
 
     packed = pack(np.ascontiguousarray(weight), bias)
     # Transforming the weights takes about as long as convolving 16 x 16 pixels directly.
@@ -67,11 +70,12 @@ def convolve(
     offsets = np.add.outer(np.arange(size) * window_row, np.arange(size) * padded(inputs)).ravel()
     floats = (stride * _ROWS + 2) * window_row + _ROWS * _COLUMNS * padded(outputs)
     floats += _ROWS * _COLUMNS // TILE**2 * (POINTS + 1) * (padded(inputs) + padded(outputs))
-    options = layers, offsets, stride, float(slope), placement, add_to is not None
+    add = add_to is not None or residual is not None
+    options = layers, offsets, stride, float(slope), gelu, placement, add
 
     def run(job: tuple[int, tuple[int, int]]) -> None:
         image, rows = job
-        _convolve_rows(x[image], out[image], *rows, *options, scratch(floats))
+        _convolve_rows(x[image], earlier[image], out[image], *rows, *options, scratch(floats))
 
     ranges = split_rows(height, multiple=_ROWS, most=4 * _ROWS, copies=batch)
     run_jobs(run, [(image, rows) for image in range(batch) for rows in ranges])
@@ -110,6 +114,7 @@ def _place(
 @kernel
 def _convolve_rows(
     x: Array,
+    earlier: Array,
     out: Array,
     start: int,
     stop: int,
@@ -117,6 +122,7 @@ def _convolve_rows(
     offsets: Array,
     stride: int,
     slope: float,
+    gelu: bool,
     placement: _Placement,
     add: bool,
     memory: Array,
@@ -127,11 +133,12 @@ def _convolve_rows(
     result = window + (stride * _ROWS + 2) * window_row
     work = result + _ROWS * result_row
     width, border, taps = len(placement.columns), int(len(offsets) > 1), address(offsets)
+    in_place = border == 0  # a 1 x 1 convolution needs no padded copy
     for top in range(start, stop, _ROWS):
         for left in range(0, width, _COLUMNS):
             rows, columns = min(_ROWS, stop - top), min(_COLUMNS, width - left)
             down, across = -(-rows // TILE), -(-columns // TILE)
-            for i in range(stride * TILE * down + 2 * border):
+            for i in range(0 if in_place else stride * TILE * down + 2 * border):
                 y, count = stride * top - border + i, stride * TILE * across + 2 * border
                 read_row(x, y, stride * left - border, count, window + i * window_row)
             if len(layers) == POINTS:
@@ -140,14 +147,22 @@ def _convolve_rows(
                 row = result + i * result_row
                 if len(layers) == 1:
                     source, step = window + stride * i * window_row, stride * inputs
+                    if in_place:
+                        source, step = (
+                            address(x[stride * (top + i), stride * left]),
+                            stride * x.shape[2],
+                        )
                     matmul_taps(
                         source, step, taps, len(offsets), layers[0], row, outputs, columns, False
                     )
                 if slope != 1:
                     for at in range(0, columns * outputs, LANES):
                         store(row, at, maximum(load(row, at), load(row, at) * slope))
-                target = address(out) + placement.rows[top + i]
-                _write_row(row, outputs, target, placement, left, columns, add)
+                if gelu:
+                    gelu_in_place(row, columns * outputs)
+                at = placement.rows[top + i]
+                old, new = address(earlier) + at, address(out) + at
+                _write_row(row, outputs, old, new, placement, left, columns, add)
 
 
 @helper
@@ -167,22 +182,29 @@ def read_row(x: Array, y: int, left: int, count: int, out: Pointer) -> None:
 
 @helper
 def _write_row(
-    x: Pointer, x_stride: int, out: Pointer, placement: _Placement, left: int, count: int, add: bool
+    x: Pointer,
+    x_stride: int,
+    earlier: Pointer,
+    out: Pointer,
+    placement: _Placement,
+    left: int,
+    count: int,
+    add: bool,
 ) -> None:
     run, columns = placement.run, address(placement.columns[left:])
     for i in range(len(placement.runs)):
-        source, target = x + i * run, out + placement.runs[i]
+        source, old, target = x + i * run, earlier + placement.runs[i], out + placement.runs[i]
         if run < 4:
             for c in range(run):
                 for p in range(count):
                     value = source[p * x_stride + c]
-                    target[columns[p] + c] = value + target[columns[p] + c] if add else value
+                    target[columns[p] + c] = value + old[columns[p] + c] if add else value
             continue
         for p in range(count):
             for c in range(0, run, LANES):
                 at, vector = columns[p] + c, load(source, p * x_stride + c)
                 if add:
-                    vector += load_first(target, at, run - c, 0.0)
+                    vector += load_first(old, at, run - c, 0.0)
                 if run - c >= LANES:
                     store(target, at, vector)
                 else:

@@ -5,23 +5,45 @@ vector of channels at a time, and the two rows that the next tile's depth-wise c
 with this one are carried over.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from udclib.kernels.cpu.bfloat16 import MAX_INPUTS, product, to_bfloat16, wants_bfloat16
 from udclib.kernels.cpu.convolution import weights_of
 from udclib.kernels.cpu.fourier import circular_convolution
 from udclib.kernels.cpu.jit import helper, inline, kernel
 from udclib.kernels.cpu.maps import Array, aligned_empty, new_map, to_array, to_tensor, values
-from udclib.kernels.cpu.matmul import matmul, matmul_add, pack
-from udclib.kernels.cpu.pixels import clear, copy_pixels, gelu_in_place, layer_norm, padded
-from udclib.kernels.cpu.simd import LANES, Pointer, Vector, address, fma, load, stack, store
+from udclib.kernels.cpu.matmul import pack
+from udclib.kernels.cpu.pixels import (
+    BATCH,
+    BATCH_VECTORS,
+    clear,
+    copy_pixels,
+    gelu_in_place,
+    layer_norm,
+    moments,
+    padded,
+)
+from udclib.kernels.cpu.simd import (
+    LANES,
+    Pointer,
+    Vector,
+    address,
+    fma,
+    load,
+    prefetch,
+    stack,
+    store,
+)
 from udclib.kernels.cpu.workers import run_jobs, scratch, split_rows
 
 _PATCH = 8
 _AREA = _PATCH * _PATCH
 _COLUMNS = 32
+_CACHE_LINE = 16  # floats
 _QKV = 3 * LANES  # a pixel of one channel group: a vector each of q, k and v
 
 
@@ -39,29 +61,32 @@ class _Weights(NamedTuple):
 
 def run_fsas(attention: Any, x: Tensor) -> Tensor:
     """What ``attention(x)`` computes, for an ``FSAS``."""
-    nothing = aligned_empty(0, 1, LANES)
-    project = pack(values(attention.project.weight))
-    eps = np.array([0, attention.norm.eps, 0])
-    weights = _Weights(*_pack_attention(attention), project, nothing, nothing, eps)
+    qkv, depthwise, norm = _pack_attention(attention)
+    rounded, project = _rounding(attention.dim), pack(values(attention.project.weight))
+    nothing, eps = rounded(aligned_empty(0, 1, LANES)), np.array([0, attention.norm.eps, 0])
+    weights = _Weights(rounded(qkv), depthwise, norm, rounded(project), nothing, nothing, eps)
     return _run(x, [weights] * len(x))
 
 
 def run_dre_block(block: Any, x: Tensor, beta: Tensor | None) -> Tensor:
     """What a ``DREBlock`` computes, given its beta (B x dim), which is folded into the weights."""
     attention, first, second = block.attention, block.attention_norm, block.feed_forward_norm
-    shared = _pack_attention(attention, values(first.weight), values(first.bias))
-    expand = pack(
-        *weights_of(block.expand),
-        input_scale=values(second.weight),
-        input_shift=values(second.bias),
-    )
-    contract, project = pack(*weights_of(block.contract)), values(attention.project.weight)
+    qkv, depthwise, norm = _pack_attention(attention, values(first.weight), values(first.bias))
+    scale, shift, rounded = values(second.weight), values(second.bias), _rounding(block.dim)
+    expand = rounded(pack(*weights_of(block.expand), input_scale=scale, input_shift=shift))
+    qkv, contract = rounded(qkv), rounded(pack(*weights_of(block.contract)))
     eps = np.array([first.eps, attention.norm.eps, second.eps])
-    weights = [
-        _Weights(*shared, pack(project, output_scale=scale), expand, contract, eps)
-        for scale in ([None] * len(x) if beta is None else values(beta))
-    ]
-    return _run(x, weights)
+    projections = (
+        rounded(pack(values(attention.project.weight), output_scale=gains))
+        for gains in ([None] * len(x) if beta is None else values(beta))
+    )
+    return _run(x, [_Weights(qkv, depthwise, norm, p, expand, contract, eps) for p in projections])
+
+
+def _rounding(dim: int) -> Callable[[Array], Array]:
+    """What brings a block's packed layers to the precision that the caller asks for."""
+    reduced = wants_bfloat16() and dim % 2 == 0 and 4 * dim <= MAX_INPUTS
+    return to_bfloat16 if reduced else np.asarray
 
 
 def _pack_attention(
@@ -126,8 +151,13 @@ def _run_column(
         for group in range(wide // LANES):
             layer, carry = weights.qkv[3 * group : 3 * group + 3], carried + group * 2 * span * _QKV
             source, fresh = normed + skipped * span * narrow, hidden + (2 + skipped) * span * _QKV
-            matmul(source, narrow, layer, fresh, _QKV, (_PATCH - skipped) * span)
+            product(source, narrow, layer, fresh, _QKV, (_PATCH - skipped) * span, False)
             _clear_outside(hidden, _QKV, 10, span, top - 1, left - 1, height, width)
+            # Rows are too short for the processor to see the next ones coming.
+            for i in range(group, _PATCH, wide // LANES):
+                for at in range(0, span * dim, _CACHE_LINE):
+                    prefetch(address(x), ((top + _PATCH + 1 + i) * width + left - 1) * dim + at)
+                    prefetch(address(out), ((top + i) * width + left) * dim + at)
             if top >= start:
                 copy_pixels(carry, _QKV, hidden, _QKV, 2 * span, _QKV)
                 taps, at = address(weights.depthwise[3 * group]), group * LANES
@@ -142,10 +172,9 @@ def _run_column(
             for i in range(rows):
                 row = address(x) + (corner + i * width * dim)
                 copy_pixels(row, dim, stream + i * columns * narrow, narrow, visible, dim)
-            matmul_add(mixed, wide, weights.project, stream, narrow, count)
+        product(mixed, wide, weights.project, stream, narrow, count, whole_block)
+        if whole_block:
             _feed_forward(stream, count, dim, weights, normed, mixed)
-        else:
-            matmul(mixed, wide, weights.project, stream, narrow, count)
         for i in range(rows):
             row = address(out) + (corner + i * width * dim)
             copy_pixels(stream + i * columns * narrow, narrow, row, dim, visible, dim)
@@ -226,16 +255,17 @@ def _dot(a: tuple[Vector, ...], b: tuple[Vector, ...], total: Vector) -> Vector:
 def _gate(
     mixed: Pointer, gates: Pointer, count: int, channels: int, norm: Pointer, eps: float
 ) -> None:
-    """``mixed = LayerNorm(mixed / 64) * gates``, a few pixels at a time so that they stay cached."""
-    size = padded(channels)
-    for start in range(0, count, LANES):
-        batch, first = min(LANES, count - start), start * size
-        layer_norm(mixed + first, size, mixed + first, size, batch, channels, eps * _AREA**2)
+    """``mixed = LayerNorm(mixed / 64) * gates``."""
+    size, means, gains = padded(channels), stack(BATCH_VECTORS), stack(BATCH_VECTORS)
+    for start in range(0, count, BATCH):
+        batch, first = min(BATCH, count - start), start * size
+        moments(mixed + first, size, batch, channels, eps * _AREA**2, means, gains)
         for c in range(0, size, LANES):
             scale, shift = load(norm, c), load(norm, size + c)
             for i in range(batch):
                 at = first + i * size + c
-                store(mixed, at, fma(load(mixed, at), scale, shift) * load(gates, at))
+                normed = (load(mixed, at) - means[i]) * gains[i]
+                store(mixed, at, fma(normed, scale, shift) * load(gates, at))
 
 
 @helper
@@ -243,9 +273,9 @@ def _feed_forward(
     stream: Pointer, count: int, dim: int, weights: _Weights, normed: Pointer, expanded: Pointer
 ) -> None:
     narrow, wide = padded(dim), padded(4 * dim)
-    for start in range(0, count, 64):
-        batch, pixels = min(64, count - start), stream + start * narrow
+    for start in range(0, count, BATCH):
+        batch, pixels = min(BATCH, count - start), stream + start * narrow
         layer_norm(pixels, narrow, normed, narrow, batch, dim, weights.eps[2])
-        matmul(normed, narrow, weights.expand, expanded, wide, batch)
+        product(normed, narrow, weights.expand, expanded, wide, batch, False)
         gelu_in_place(expanded, batch * wide)
-        matmul_add(expanded, wide, weights.contract, pixels, narrow, batch)
+        product(expanded, wide, weights.contract, pixels, narrow, batch, True)

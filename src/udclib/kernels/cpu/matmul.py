@@ -7,6 +7,7 @@ therefore a layer too. Output pixels are padded: all ``P * LANES`` floats are wr
 The innermost loop keeps a tile of ``TILE_PIXELS`` pixels by up to three panels in registers.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from udclib.kernels.cpu.simd import (
 )
 
 TILE_PIXELS = REGISTERS // 4
-_ONE_TAP = np.zeros(1, np.intp)
+ONE_TAP = np.zeros(1, np.intp)
 
 
 def pack(
@@ -90,7 +91,7 @@ def matmul(
     x: Pointer, x_stride: int, packed: Array, out: Pointer, out_stride: int, count: int
 ) -> None:
     """``out = bias + x @ weight`` for ``count`` pixels. Strides are in floats."""
-    matmul_taps(x, x_stride, address(_ONE_TAP), 1, packed, out, out_stride, count, False)
+    matmul_taps(x, x_stride, address(ONE_TAP), 1, packed, out, out_stride, count, False)
 
 
 @inline
@@ -98,42 +99,47 @@ def matmul_add(
     x: Pointer, x_stride: int, packed: Array, out: Pointer, out_stride: int, count: int
 ) -> None:
     """``out += bias + x @ weight``."""
-    matmul_taps(x, x_stride, address(_ONE_TAP), 1, packed, out, out_stride, count, True)
+    matmul_taps(x, x_stride, address(ONE_TAP), 1, packed, out, out_stride, count, True)
 
 
-@helper
-def matmul_taps(
-    x: Pointer,
-    x_stride: int,
-    offsets: Pointer,
-    taps: int,
-    packed: Array,
-    out: Pointer,
-    out_stride: int,
-    count: int,
-    add: bool,
-) -> None:
-    """A row of a convolution: tap t of pixel i is read at ``x + i * x_stride + offsets[t]``."""
-    panels, depth = len(packed), (packed.shape[1] - 1) // taps
-    first = 0
-    while first < panels:
-        left = panels - first
-        group = 2 if left == 4 else min(left, 3)  # a lone panel is the slowest
-        weights = address(packed[first])
-        for i in range(0, count, TILE_PIXELS):
-            source, target = x + i * x_stride, out + (i * out_stride + first * LANES)
-            rest = count - i
-            tile = source, x_stride, offsets, taps, depth, weights, target, out_stride, rest, add
-            if group == 3:
-                _three_panels(*tile)
-            elif group == 2:
-                _two_panels(*tile)
-            else:
-                _one_panel(*tile)
-        first += group
+def make_product(multiply_add: Callable[..., Any]) -> Any:
+    """Build :func:`matmul_taps` around the instruction that ``multiply_add`` emits."""
+    one_panel, two_panels, three_panels = (_tile(panels, multiply_add) for panels in (1, 2, 3))
+
+    @helper
+    def product(
+        x: Pointer,
+        x_stride: int,
+        offsets: Pointer,
+        taps: int,
+        packed: Array,
+        out: Pointer,
+        out_stride: int,
+        count: int,
+        add: bool,
+    ) -> None:
+        panels, depth = len(packed), (packed.shape[1] - 1) // taps
+        first = 0
+        while first < panels:
+            left = panels - first
+            group = 2 if left == 4 else min(left, 3)  # a lone panel is the slowest
+            panel = address(packed[first])
+            for i in range(0, count, TILE_PIXELS):
+                source, target = x + i * x_stride, out + (i * out_stride + first * LANES)
+                rest = count - i
+                tile = source, x_stride, offsets, taps, depth, panel, target, out_stride, rest, add
+                if group == 3:
+                    three_panels(*tile)
+                elif group == 2:
+                    two_panels(*tile)
+                else:
+                    one_panel(*tile)
+            first += group
+
+    return product
 
 
-def _tile(panels: int) -> Any:
+def _tile(panels: int, multiply_add: Callable[..., Any]) -> Any:
     """The micro-kernel for a number of panels. Its Python loops are unrolled in the result."""
 
     def emit(builder: Any, *arguments: Any) -> None:
@@ -163,7 +169,8 @@ def _tile(panels: int) -> Any:
                     value = builder.load(builder.gep(source, [builder.add(offset, k.index)]))
                     value = emit_splat(builder, value)
                     for factor, total in zip(factors, row_sums, strict=True):
-                        builder.store(emit_fma(builder, value, factor, builder.load(total)), total)
+                        updated = multiply_add(builder, value, factor, builder.load(total))
+                        builder.store(updated, total)
 
         results = [
             (builder.gep(out, [builder.mul(row, out_stride)]), number(j * LANES), total)
@@ -182,4 +189,6 @@ def _tile(panels: int) -> Any:
     return operation(types.none(*parameters), emit)
 
 
-_one_panel, _two_panels, _three_panels = _tile(1), _tile(2), _tile(3)
+#: ``matmul_taps(x, x_stride, offsets, taps, packed, out, out_stride, count, add)`` is a row of a
+#: convolution: tap t of pixel i is read at ``x + i * x_stride + offsets[t]``.
+matmul_taps = make_product(emit_fma)

@@ -17,12 +17,14 @@ from udclib.kernels.cpu.simd import (
     load_first,
     maximum,
     minimum,
-    splat,
     sqrt,
     stack,
     store,
     store_first,
 )
+
+BATCH = 64
+BATCH_VECTORS = BATCH // LANES
 
 
 @register_jitable
@@ -63,32 +65,64 @@ def layer_norm(
 
     The learned scale and shift are left to the next layer's packed weights.
     """
-    sums, squares, means, gains = stack(LANES), stack(LANES), stack(1), stack(1)
-    last = padded(channels) - LANES
-    for start in range(0, count, LANES):
-        batch = min(LANES, count - start)
-        for i in range(batch):
-            pixel, centred = x + (start + i) * x_stride, out + (start + i) * out_stride
-            # Measured from one of the pixel's own values, a one-pass variance does not cancel.
-            origin = splat(pixel[0])
-            total = load_first(pixel, last, channels - last, origin) - origin
-            square = total * total
-            store(centred, last, total)
-            for c in range(0, last, LANES):
-                value = load(pixel, c) - origin
-                store(centred, c, value)
-                total, square = total + value, fma(value, value, square)
-            store(sums, i * LANES, total)
-            store(squares, i * LANES, square)
-        # One pixel in each lane, so that sums across lanes and square roots are shared.
-        mean = lane_sums(sums) * (1 / channels)
-        variance = maximum(lane_sums(squares) * (1 / channels) - mean * mean, 0.0)
-        store(means, 0, mean)
-        store(gains, 0, 1.0 / sqrt(variance + eps))
+    means, gains = stack(BATCH_VECTORS), stack(BATCH_VECTORS)
+    for start in range(0, count, BATCH):
+        batch, source = min(BATCH, count - start), x + start * x_stride
+        moments(source, x_stride, batch, channels, eps, means, gains)
         for c in range(0, channels, LANES):
             for i in range(batch):
-                at = (start + i) * out_stride + c
-                store(out, at, (load(out, at) - means[i]) * gains[i])
+                at = i * x_stride + c
+                whole = c + LANES <= channels
+                value = load(source, at) if whole else load_first(source, at, channels - c, 0.0)
+                store(out, (start + i) * out_stride + c, (value - means[i]) * gains[i])
+
+
+@helper
+def moments(
+    x: Pointer, stride: int, count: int, channels: int, eps: float, means: Pointer, gains: Pointer
+) -> None:
+    """The mean and ``1 / sqrt(variance + eps)`` of up to ``BATCH`` pixels, in whole vectors."""
+    sums, squares = stack(BATCH), stack(BATCH)
+    # Narrow pixels are too little work for a loop. With a constant width it is compiled away.
+    if channels == LANES:
+        _sum_channels(x, stride, count, LANES, means, sums, squares)
+    elif channels == 2 * LANES:
+        _sum_channels(x, stride, count, 2 * LANES, means, sums, squares)
+    elif channels == 4 * LANES:
+        _sum_channels(x, stride, count, 4 * LANES, means, sums, squares)
+    else:
+        _sum_channels(x, stride, count, channels, means, sums, squares)
+    # One pixel in each lane, so that sums across lanes and square roots are shared.
+    for i in range(0, count, LANES):
+        mean = lane_sums(sums + i * LANES) * (1 / channels)
+        variance = maximum(lane_sums(squares + i * LANES) * (1 / channels) - mean * mean, 0.0)
+        store(gains, i, 1.0 / sqrt(variance + eps))
+        store(means, i, load(means, i) + mean)
+
+
+@inline
+def _sum_channels(
+    x: Pointer,
+    stride: int,
+    count: int,
+    channels: int,
+    origins: Pointer,
+    sums: Pointer,
+    squares: Pointer,
+) -> None:
+    last = padded(channels) - LANES
+    for i in range(count):
+        pixel = x + i * stride
+        # Measured from one of the pixel's own values, a one-pass variance does not cancel.
+        origin = pixel[0]
+        total = load_first(pixel, last, channels - last, origin) - origin
+        square = total * total
+        for c in range(0, last, LANES):
+            value = load(pixel, c) - origin
+            total, square = total + value, fma(value, value, square)
+        origins[i] = origin
+        store(sums, i * LANES, total)
+        store(squares, i * LANES, square)
 
 
 @inline

@@ -100,6 +100,12 @@ def _emit_lane_sums(builder: Any, base: Any) -> Any:
     return level[0]
 
 
+def _emit_prefetch(builder: Any, base: Any, index: Any) -> None:
+    read, second_level, data = INT32(0), INT32(2), INT32(1)
+    place = builder.gep(base, [index])
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), place, read, second_level, data)
+
+
 def _lowering(emit: Callable[..., Any], parameters: tuple[Any, ...]) -> Callable[..., Any]:
     """Adapt ``emit(builder, *values)`` to Numba. A number given for a vector fills its lanes."""
 
@@ -151,6 +157,8 @@ store = operation(types.none(pointer, _index, vector), emit_store)
 #: ``load_first(p, i, n, rest)`` and ``store_first(p, i, n, x)`` touch at most ``n`` floats.
 load_first = operation(vector(pointer, _index, _index, vector), _emit_load_first)
 store_first = operation(types.none(pointer, _index, _index, vector), _emit_store_first)
+#: ``prefetch(p, i)`` starts to bring the cache line of ``p[i]`` from memory. Any address is safe.
+prefetch = operation(types.none(pointer, _index), _emit_prefetch)
 #: ``splat(number)``: a vector with the number in every lane.
 splat = operation(_unary, lambda builder, x: x)
 #: ``fma(a, b, c)``: ``a * b + c``.
