@@ -26,8 +26,9 @@ class Examples:
         self.labels = torch.zeros(capacity, dtype=torch.long, device=device)
 
     def add(self, frame: Tensor, label: str) -> None:
-        """Add a frame as a whole, and a crop of it."""
-        for image in (frame, self._crop(frame)):
+        """Add a frame as a whole, and a crop or a small copy of it."""
+        shrink = label == "none" and self.draws.chance(0.15)
+        for image in (frame, self._small_copy(frame) if shrink else self._crop(frame)):
             slot = self.count % len(self.labels)
             self.patches[slot] = _to_bytes(self._patches(image, label))
             self.thumbnails[slot] = _to_bytes(thumbnail(image.clamp(0, 1)))
@@ -48,10 +49,17 @@ class Examples:
         fine[:third] = compressed.unflatten(0, (third, PATCHES))
         return _to_bytes(fine) / 255, coarse.clamp(0, 1), self.labels[chosen]
 
+    def _small_copy(self, frame: Tensor) -> Tensor:
+        side = self.draws.log_uniform(PATCH_SIDE, 200)
+        size = [round(side * self.draws.uniform(1, 1.5)) for _ in range(2)]
+        return F.interpolate(frame, size, mode="area")
+
     def _crop(self, frame: Tensor) -> Tensor:
+        tiny = self.draws.chance(0.08)
         for axis in (2, 3):
             side = frame.shape[axis]
-            length = round(self.draws.log_uniform(max(side / 4, 128), side))
+            limits = (PATCH_SIDE, 160) if tiny else (max(side / 4, 128), side)
+            length = round(self.draws.log_uniform(*limits))
             frame = frame.narrow(axis, self.draws.randint(0, side - length), length)
         return frame
 

@@ -68,8 +68,15 @@ class Frames:
     def _on_rig(self, name: str) -> Tensor:
         draws = self.draws
         size = _RIG_SIZE if draws.chance(0.5) else draws.choice(_SIZES)
-        scene = self._monitor(self.scenes.sample(size, self.generator, lights=0))
-        return self._capture(scene, name)
+        scene = self._monitor(self._scene(size, lights=0))
+        encoding = self.families[name].typical().encoding
+        return isp.encode(self._capture(isp.decode(scene, encoding), name), encoding)
+
+    def _scene(self, size: tuple[int, int], lights: float, vary: bool = True) -> Tensor:
+        scene = self.scenes.sample(size, self.generator, lights=lights, vary=vary)
+        if self.draws.chance(0.15):
+            return torch.cat(self.draws.sample(scene.split(1, dim=1), 3), dim=1)
+        return scene
 
     def _like_a_rig(self) -> Tensor:
         """A measured panel turned, recoloured or re-encoded, which its checkpoint cannot undo."""
@@ -93,7 +100,7 @@ class Frames:
         size = draws.choice(_SIZES)
         untouched = is_clean and draws.chance(0.25)
         lights = 0 if untouched else 0.5
-        scene = self.scenes.sample(size, self.generator, lights=lights, vary=not untouched)
+        scene = self._scene(size, lights, vary=not untouched)
         if untouched:
             return isp.encode(scene, "srgb")
         if is_clean and draws.chance(0.15):
