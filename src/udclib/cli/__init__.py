@@ -21,6 +21,8 @@ COMMANDS = (
     "simulate",
     "train",
     "tsne",
+    "evaluate",
+    "finetune-sam",
 )
 
 app = typer.Typer(

@@ -1,5 +1,6 @@
 """The forward model of a display: measuring it, simulating it and undoing it."""
 
+from udclib.panels.calibration import Calibration, calibrate
 from udclib.panels.captures import align, average_burst, check_pair, measure_shift
 from udclib.panels.family import PanelFamily, PanelRange
 from udclib.panels.noise import Noise
@@ -17,6 +18,7 @@ from udclib.panels.simulator import simulate, simulate_pair
 from udclib.panels.veil import Veil
 
 __all__ = [
+    "Calibration",
     "Camera",
     "Noise",
     "Panel",
@@ -28,6 +30,7 @@ __all__ = [
     "Veil",
     "align",
     "average_burst",
+    "calibrate",
     "check_pair",
     "layout_psf",
     "load_family",

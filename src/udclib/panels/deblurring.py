@@ -2,14 +2,16 @@
 
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor
 
 from udclib.panels.panel import Panel
 
-_GRID = 64
+_GRID = 96
 _MISFIT = 0.02  # the error that the core's response is assumed to have, against its gain
 _ROUNDING_VARIANCE = 1 / 12 / 255**2
-_TAIL = 2e-3  # the share of the restored signal's error that cutting the filter may add
+_MAX_TAPS = 600
+_TAP_COST = 1e-6  # the share of the energy that a tap must add
 _BLOCK = 4
 
 
@@ -26,27 +28,35 @@ def design_filter(panel: Panel) -> Tensor:
     """The least-squares inverse of the core across all three channels, as 3 x 3 x h x w taps."""
     gain = panel.core.sum((1, 2))
     response = frequency_response(panel.core / gain[:, None, None], _GRID).permute(1, 2, 0)
-    scene = panel.detail.spectrum(_GRID)
-    level = (panel.detail.level * panel.transmittance)[None, :, None, None]
-    variances = panel.noise.variance(level).flatten()
-    noise = torch.einsum("c,cyxij->yxij", variances, panel.noise.unit_spectra(_GRID))
+    scene = panel.detail.spectrum(_GRID).double()
+    noise = panel.noise.spectrum(panel.detail.level * panel.transmittance, _GRID)
     noise = (noise + _ROUNDING_VARIANCE * torch.eye(3)) / (gain[:, None] * gain)
+    misfit = _MISFIT**2 * scene.diagonal(0, 2, 3).diag_embed()
+    shared = scene * response.conj()[..., None, :]  # between the scene and its capture
+    observed = response[..., None] * shared + noise + misfit
 
-    shared = scene * response.conj()[..., None, :]
-    observed = response[..., None] * shared + noise + _MISFIT**2 * scene
-    inverse = torch.linalg.solve(observed.cdouble(), shared.cdouble(), left=False)
-    taps = torch.fft.fftshift(torch.fft.ifft2(inverse, dim=(0, 1)).real.float(), (0, 1))
-    taps = taps[1:, 1:].flip(0, 1).permute(2, 3, 0, 1)
-
-    for axis in (2, 3):
-        energy = taps.square().sum([other for other in range(4) if other != axis])
-        cut = int(((energy + energy.flip(0)).cumsum(0) < _TAIL * energy.sum()).sum())
-        cut = min(cut, len(energy) // 2 - 2)
-        taps = taps.narrow(axis, cut, len(energy) - 2 * cut)
-    # Spread what the cut lost over all taps, so that flat colours come back exactly.
-    window = torch.outer(*(torch.hann_window(n + 2, False)[1:-1] for n in taps.shape[-2:]))
-    taps = taps + (torch.eye(3) - taps.sum((2, 3)))[..., None, None] * window / window.sum()
+    rows, columns = _reach(torch.linalg.solve(observed, shared, left=False))
+    offsets = torch.cartesian_prod(*(torch.arange(-n, n + 1) for n in (rows, columns)))
+    y, x = offsets.T
+    among, between = (torch.fft.ifft2(part, dim=(0, 1)).real for part in (observed, shared))
+    gram = rearrange(among[y[:, None] - y, x[:, None] - x], "p q i j -> (i p) (j q)")
+    wanted = rearrange(between[-y, -x], "p i j -> (j p) i")
+    taps = torch.cholesky_solve(wanted, torch.linalg.cholesky(gram)).T.float()
+    taps = taps.unflatten(1, (3, 2 * rows + 1, 2 * columns + 1))
+    # Flat colours must come back exactly.
+    taps = taps + (torch.eye(3) - taps.sum((2, 3)))[..., None, None] / len(offsets)
     return taps / gain[:, None, None]
+
+
+def _reach(ideal: Tensor) -> tuple[int, int]:
+    """The vertical and horizontal radius that keep the most of an ideal filter's energy."""
+    energy = torch.fft.ifft2(ideal, dim=(0, 1)).real.square().sum((2, 3))
+    distance = torch.fft.fftfreq(_GRID, 1 / _GRID).abs()
+    within = (distance <= torch.arange(_GRID // 4 + 1)[:, None]).double()
+    sides = within.sum(1)
+    taps = sides[:, None] * sides
+    kept = within @ energy @ within.T / energy.sum() - _TAP_COST * taps
+    return divmod(int(kept.where(taps <= _MAX_TAPS, -1).argmax()), len(sides))
 
 
 def apply_filter(image: Tensor, taps: Tensor) -> Tensor:

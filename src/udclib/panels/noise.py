@@ -44,6 +44,11 @@ class Noise:
         """Draw the noise (B x 3 x H x W) that is left after demosaicing."""
         return self._demosaic(self.on_mosaic(signal, "RGGB", generator))
 
+    def spectrum(self, level: Tensor, size: int) -> Tensor:
+        """The RGB noise's cross-spectrum (size x size x 3 x 3) on a flat colour ``level`` (3)."""
+        variances = self.variance(level[None, :, None, None]).flatten()
+        return torch.einsum("c,cyxij->yxij", variances, self.unit_spectra(size))
+
     def unit_spectra(self, size: int) -> Tensor:
         """The RGB noise's cross-spectra on a size x size FFT grid, if one colour has variance 1.
 

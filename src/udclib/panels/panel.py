@@ -87,9 +87,7 @@ class Panel:
         light = self.blur(scene)
         if self.patterns is not None and scene.shape[-2:] == self.frame_size:
             light = self.patterns.apply(light)
-        if any(self.offset):
-            light = torch.stack([light[:, c] + level for c, level in enumerate(self.offset)], 1)
-        return light
+        return add_levels(light, self.offset)
 
     def haze(self, like: Tensor, whole_frame: bool | Tensor) -> Spread:
         """The map from the sharp image's cells, shaped as ``like``, to the haze over them."""
@@ -123,3 +121,10 @@ class Panel:
         from udclib.panels.panel_file import write_panel  # it builds on this class
 
         write_panel(self, path, overwrite)
+
+
+def add_levels(image: Tensor, levels: tuple[float, float, float], sign: int = 1) -> Tensor:
+    """Add a level to each colour of B x 3 x H x W, without a copy from the host to the device."""
+    if not any(levels):
+        return image
+    return image + torch.stack([image.new_full((1, 1), sign * level) for level in levels])

@@ -36,7 +36,7 @@ _SHAPES: dict[str, tuple[int | range, ...]] = {
     "veil.horizontal": (3, range(1, 65), _ODD_VEIL),
     "patterns.flat": (3, _MAP, _MAP),
     "patterns.dark": (3, _MAP, _MAP),
-    "patterns.shift": (2, _MAP, _MAP),
+    "patterns.field": (3, _MAP, _MAP),
     "patterns.hot_positions": (range(2**20), 2),
     "patterns.hot_levels": (range(2**20), 3),
 }
@@ -124,6 +124,7 @@ def panel_from_data(table: object, tensors: dict[str, Tensor], where: str) -> Pa
     has_patterns = any(name.startswith("patterns.") for name in tensors)
     parts = {"core": True, "veil": settings.veil_cell is not None, "patterns": has_patterns}
     expected = {name for name in _SHAPES if parts[name.partition(".")[0]]}
+    expected -= {"patterns.field"} - set(tensors)
     if set(tensors) != expected:
         raise UDCError(f"{where}: missing or unknown tensors: {sorted(expected ^ set(tensors))}")
     tensors = {name: _checked(name, tensor, where) for name, tensor in tensors.items()}

@@ -1,6 +1,6 @@
 """What a panel and sensor do at fixed places in the frame."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -16,40 +16,53 @@ class Patterns:
         dark: 3 x h x w light added to every capture: stray light.
         hot_positions: N x 2 integers, the row and column of each hot pixel.
         hot_levels: N x 3, what each adds.
-        shift: 2 x h x w, how far the image is displaced down and to the right; up to a pixel.
+        field: 3 x h x w, how the PSF changes across the frame: a shift down and a shift to the
+            right (up to a pixel each), and the share of local contrast gained.
     """
 
     flat: Tensor
     dark: Tensor
     hot_positions: Tensor
     hot_levels: Tensor
-    shift: Tensor = field(default_factory=lambda: torch.zeros(2, 1, 1))
+    field: Tensor | None = None
 
     def to(self, device: torch.device | str) -> "Patterns":
         """The same patterns on another device."""
-        return Patterns(**{name: value.to(device) for name, value in vars(self).items()})
-
-    def maps(self, frame_size: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
-        """The gain, added light (hot pixels included) and shift of each pixel, 1 x C x H x W."""
-        gain, added, shift = (
-            F.interpolate(coarse[None].to(self.flat), frame_size, mode="bilinear")
-            for coarse in (self.flat, self.dark, self.shift)
-        )
-        index = self.hot_positions[:, 0].long() * frame_size[1] + self.hot_positions[:, 1]
-        added = added.flatten(2).scatter_add(2, index.expand(1, 3, -1), self.hot_levels.T[None])
-        return gain, added.unflatten(2, frame_size), shift
+        return Patterns(**{k: v.to(device) for k, v in vars(self).items() if v is not None})
 
     def apply(self, light: Tensor) -> Tensor:
         """Lay the patterns over whole frames, B x 3 x H x W."""
-        gain, added, shift = self.maps((light.shape[-2], light.shape[-1]))
-        return torch.addcmul(added, displace(light, shift), gain)
+        warped = self._warp(light, 1)
+        return torch.addcmul(self._added(light), warped, _spread_over(self.flat, light))
+
+    def remove(self, capture: Tensor) -> Tensor:
+        """The inverse of `apply`; the shift and the contrast are undone to first order."""
+        return self._warp((capture - self._added(capture)) / _spread_over(self.flat, capture), -1)
+
+    def _added(self, like: Tensor) -> Tensor:
+        dark = _spread_over(self.dark, like)
+        index = self.hot_positions[:, 0].long() * like.shape[-1] + self.hot_positions[:, 1]
+        added = dark.flatten(2).scatter_add(2, index.expand(1, 3, -1), self.hot_levels.T[None])
+        return added.view_as(dark)
+
+    def _warp(self, image: Tensor, sign: int) -> Tensor:
+        if self.field is None:
+            return image
+        down, right, contrast = _spread_over(sign * self.field, image).split(1, dim=1)
+        for axis, step, padding in ((2, down, (0, 0, 1, 1)), (3, right, (1, 1, 0, 0))):
+            padded = F.pad(image, padding, mode="replicate")
+            before, after = (padded.narrow(axis, start, image.shape[axis]) for start in (0, 2))
+            # A parabola through three neighbours.
+            image = (image * (1 - step * step)).addcmul_(before, step * (step + 1) / 2)
+            image = image.addcmul_(after, step * (step - 1) / 2)
+        return torch.addcmul(image, local_contrast(image), contrast)
 
 
-def displace(image: Tensor, shift: Tensor) -> Tensor:
-    """Move B x C x H x W by up to a pixel (1 x 2 x H x W; down, right), on a parabola of 3 taps."""
-    for axis, padding in ((2, (0, 0, 1, 1)), (3, (1, 1, 0, 0))):
-        padded, step = F.pad(image, padding, mode="replicate"), shift[:, axis - 2, None]
-        before, after = (padded.narrow(axis, start, image.shape[axis]) for start in (0, 2))
-        image = (image * (1 - step * step)).addcmul_(before, step * (step + 1) / 2)
-        image = image.addcmul_(after, step * (step - 1) / 2)
-    return image
+def local_contrast(image: Tensor) -> Tensor:
+    """An image less its mean over some 100 pixels each way."""
+    blocks = F.pad(F.avg_pool2d(image, 16, ceil_mode=True), (3, 3, 3, 3), mode="replicate")
+    return image - F.interpolate(F.avg_pool2d(blocks, 7, 1), image.shape[-2:], mode="bilinear")
+
+
+def _spread_over(coarse: Tensor, like: Tensor) -> Tensor:
+    return F.interpolate(coarse[None], like.shape[-2:], mode="bilinear")

@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udclib.panels.deblurring import apply_filter, design_filter
-from udclib.panels.panel import Panel
-from udclib.panels.patterns import displace
+from udclib.panels.panel import Panel, add_levels
 
 _HAZE_TOLERANCE = 3e-3  # of the first guess's error
 _MAX_ITERATIONS = 24
@@ -27,15 +26,17 @@ class Precompensation(nn.Module):
         super().__init__()
         self.panel = panel.to("cpu")
         self.register_buffer("deblur", design_filter(self.panel), persistent=False)
+        self._copies = {self.panel.core.device: self.panel}
         self._response_range = _response_range(self.panel)
 
     def forward(self, capture: Tensor) -> Tensor:
         """Restore B x 3 x H x W. The result is not clipped."""
-        panel = self.panel.to(capture.device)
+        if capture.device not in self._copies:
+            self._copies[capture.device] = self.panel.to(capture.device)
+        panel = self._copies[capture.device]
         # Dehazing subtracts nearly equal values, which half precision cannot do.
         with torch.autocast(capture.device.type, enabled=False):
-            light = capture.float()
-            light = light - light.new_tensor(panel.offset)[:, None, None]
+            light = add_levels(capture.float(), panel.offset, -1)
             whole = _is_whole_frame(light, panel)
             if panel.patterns is not None and whole is not False:
                 light = _remove_patterns(light, panel, whole)
@@ -69,9 +70,9 @@ class Precompensation(nn.Module):
 def _as_averaged(cells: Tensor, cell: int) -> Tensor:
     """What interpolating cells to pixels and averaging them again does to the cells."""
     side = (cell**2 - cell % 2) / (8 * cell**2)
-    taps = cells.new_tensor([side, 1 - 2 * side, side])
-    kernel = (taps[:, None] * taps).expand(3, 1, 3, 3)
-    return F.conv2d(F.pad(cells, (1, 1, 1, 1), mode="replicate"), kernel, groups=3)
+    padded = F.pad(cells, (1, 1, 1, 1), mode="replicate")
+    rows = padded[..., 1:-1, :].lerp((padded[..., :-2, :] + padded[..., 2:, :]) / 2, 2 * side)
+    return rows[..., 1:-1].lerp((rows[..., :-2] + rows[..., 2:]) / 2, 2 * side)
 
 
 def _response_range(panel: Panel) -> tuple[float, float]:
@@ -101,9 +102,8 @@ def _is_whole_frame(image: Tensor, panel: Panel) -> bool | Tensor:
 
 def _remove_patterns(light: Tensor, panel: Panel, whole: bool | Tensor) -> Tensor:
     assert panel.patterns is not None and panel.frame_size is not None
-    gain, added, shift = panel.patterns.maps(panel.frame_size)
-    if isinstance(whole, Tensor):
-        gain = torch.where(whole, F.interpolate(gain, light.shape[-2:]), 1.0)
-        added = torch.where(whole, F.interpolate(added, light.shape[-2:]), 0.0)
-        shift = torch.where(whole, F.interpolate(shift, light.shape[-2:]), 0.0)
-    return displace((light - added) / gain, -shift)
+    if whole is True:
+        return panel.patterns.remove(light)
+    # Both resizes change nothing if the size is the panel's, and otherwise the result is dropped.
+    removed = panel.patterns.remove(F.interpolate(light, panel.frame_size))
+    return torch.where(torch.as_tensor(whole), F.interpolate(removed, light.shape[-2:]), light)

@@ -6,10 +6,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from udclib.panels.calibration.frames import Frame, enlarge, shrink, smooth, without_haze
+from udclib.panels.calibration.frames import (
+    Frame,
+    enlarge,
+    local_mean,
+    shrink,
+    smooth,
+    without_haze,
+)
 from udclib.panels.convolution import fast_length
 
-_RIDGE = 40 * (2 / 255) ** 2  # pulls far taps to zero where the scenes say nothing
+_RIDGE = 0.05  # pulls far taps to zero where the scenes say nothing
 _ROUNDS = 3
 
 
@@ -50,9 +57,18 @@ class _Problem:
         detail = without_haze(frame.scene, everywhere)[0]
         self.capture, self.mask = frame.capture, frame.weight
         self.scene = torch.fft.rfft2(frame.scene[0], self.grid)
-        self.detail = torch.fft.rfft2(detail, self.grid).conj()
+        # Near the Nyquist frequency both images hold the Bayer grid's trace, which is not blur.
+        down, along = torch.fft.fftfreq(self.grid[0])[:, None], torch.fft.rfftfreq(self.grid[1])
+        trust = (torch.cos(torch.pi * down) * torch.cos(torch.pi * along)) ** 4
         power = torch.fft.rfft2(detail * self.weight, self.grid).abs().square()
-        self.autocorrelation = self._lags(power, 2 * radius)
+        # Nor is the moire of a monitor, which shows as sharp peaks.
+        coarse = shrink(power[None], 4)
+        typical = local_mean(coarse.add(1e-9).log(), torch.ones_like(coarse), 8).exp()
+        excess = (smooth(coarse, 1) / (3 * typical)).clamp(min=1)
+        peaks = enlarge(excess, 4, (power.shape[1], power.shape[2]))[0]
+        trust = trust / peaks.where(torch.hypot(down, along) > 0.15, 1)
+        self.detail = torch.fft.rfft2(detail, self.grid).conj() * trust
+        self.autocorrelation = self._lags(power * trust, 2 * radius)
 
     def slope(self, core: Tensor) -> Tensor:
         placed = F.pad(core, (0, self.grid[1] - core.shape[2], 0, self.grid[0] - core.shape[1]))

@@ -15,10 +15,9 @@ from udclib.panels.calibration.spectra import fit_detail, fit_noise, sample_nois
 from udclib.panels.calibration.veil_fit import find_surround, fit_wide_kernel, in_cells
 from udclib.panels.convolution import convolve
 from udclib.panels.panel import Panel
-from udclib.panels.patterns import displace
 from udclib.panels.veil import Veil
 
-_CORE_RADIUS = 16
+_CORE_RADIUS = 20
 _VEIL_CELLS = 512  # along the frame's longer side, at most
 _ENDLESS = (512, 512, 512, 512)
 
@@ -72,9 +71,8 @@ def _predicted(panel: Panel, frames: Sequence[Frame]) -> list[Frame]:
 def _without_patterns(panel: Panel, frame: Frame) -> Frame:
     if panel.patterns is None:
         return frame
-    gain, added, shift = panel.patterns.maps(frame.size)
-    capture = (frame.capture - _offset(panel) - added) / gain + _offset(panel)
-    return Frame(capture, displace(frame.scene, shift), frame.weight)
+    capture = panel.patterns.remove(frame.capture - _offset(panel)) + _offset(panel)
+    return replace(frame, capture=capture)
 
 
 def _with_veil(panel: Panel, frames: Sequence[Frame], fine: bool) -> Panel:
@@ -86,7 +84,7 @@ def _with_veil(panel: Panel, frames: Sequence[Frame], fine: bool) -> Panel:
     fit = fit_wide_kernel(in_cells(sharp, cell), margins, growth, samples)
 
     # What lands well within the core's reach is the core's to explain.
-    kernel, reach = fit.kernel.clone(), panel.core.shape[-1] // 4 // cell
+    kernel, reach = fit.kernel.clone(), panel.core.shape[-1] // 3 // cell
     y, x = kernel.shape[1] // 2, kernel.shape[2] // 2
     centre = kernel[:, y - reach : y + reach + 1, x - reach : x + reach + 1]
     gain = centre.sum((1, 2), keepdim=True).maximum(0.02 * kernel.sum((1, 2), keepdim=True) + 1e-6)

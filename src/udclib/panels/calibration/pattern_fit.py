@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from udclib.panels.calibration.flat_fit import fit_flat
 from udclib.panels.calibration.frames import (
     Frame,
     enlarge,
@@ -20,33 +21,31 @@ from udclib.panels.calibration.frames import (
     smooth,
     without_haze,
 )
-from udclib.panels.patterns import Patterns, displace
+from udclib.panels.patterns import Patterns, local_contrast
 
 _DARK_CELL = 8
-_BAND_BLOCK = (64, 2)  # along and across the bands
 _MAX_HOT_PIXELS = 5000
 
 
 def fit_patterns(frames: Sequence[Frame]) -> Patterns:
     """Fit the shift, the stray light and the flat map to frames of one size."""
-    size, shift = frames[0].size, _fit_shift(frames)
-    field = F.interpolate(shift[None], size, mode="bilinear")
-    frames = [replace(frame, scene=displace(frame.scene, field)) for frame in frames]
+    size, no_positions = frames[0].size, torch.zeros(0, 2, dtype=torch.int32)
+    ones, zeros = torch.ones(3, 1, 1), torch.zeros(3, 1, 1)
+    patterns = Patterns(ones, zeros, no_positions, torch.zeros(0, 3), _fit_field(frames))
+    frames = [replace(frame, scene=patterns.apply(frame.scene)) for frame in frames]
     stray = _find_stray_light(frames)
     clear = enlarge(stray, _DARK_CELL, size) == 0
-    flat = _fit_flat([replace(frame, weight=frame.weight * clear) for frame in frames])
+    flat = fit_flat([replace(frame, weight=frame.weight * clear) for frame in frames])
+    patterns = replace(patterns, flat=flat.half().float())
+    if not stray.any():
+        return patterns
 
-    dark = torch.zeros(3, 1, 1)
-    if stray.any():
-        gain = F.interpolate(flat[None], size, mode="bilinear")
-        excess = _total(shrink((f.capture - gain * f.scene) * f.weight, _DARK_CELL) for f in frames)
-        count = _total(shrink(f.weight, _DARK_CELL) for f in frames)
-        fade = local_mean(stray, torch.ones_like(stray), 1)
-        dark = (local_mean(excess / count.clamp(min=1e-6), count, 1.5, 0.6) * fade)[0]
-    no_positions = torch.zeros(0, 2, dtype=torch.int32)
-    return Patterns(
-        flat.half().float(), dark.half().float(), no_positions, torch.zeros(0, 3), shift
-    )
+    gain = F.interpolate(flat[None], size, mode="bilinear")
+    excess = _total(shrink((f.capture - gain * f.scene) * f.weight, _DARK_CELL) for f in frames)
+    count = _total(shrink(f.weight, _DARK_CELL) for f in frames)
+    fade = local_mean(stray, torch.ones_like(stray), 1)
+    dark = local_mean(excess / count.clamp(min=1e-6), count, 1.2, 0.6) * fade
+    return replace(patterns, dark=dark[0].half().float())
 
 
 def with_hot_pixels(patterns: Patterns, frames: Sequence[Frame]) -> Patterns:
@@ -71,29 +70,29 @@ def _total(tensors: Iterable[Tensor]) -> Tensor:
     return functools.reduce(torch.add, tensors)
 
 
-def _fit_shift(frames: Sequence[Frame]) -> Tensor:
-    """A quadratic displacement field, 2 x 9 x 9, from the residual's likeness to the gradient."""
-    gram, right = torch.zeros(12, 12).double(), torch.zeros(12).double()
+def _fit_field(frames: Sequence[Frame]) -> Tensor:
+    """Polynomial maps of shift and contrast, from the residual's likeness to what they would do."""
+    sums = torch.tensor(0.0)
     for frame in frames:
-        residual = without_haze(frame.capture - frame.scene, frame.weight) * frame.weight
-        slopes = [-slope * frame.weight for slope in torch.gradient(frame.scene, dim=(2, 3))]
-        sums = torch.stack(
-            [shrink(a * b, 16).sum((0, 1)) for a in slopes for b in (*slopes, residual)]
-        )
-        terms = _quadratic_terms(*sums.shape[1:]).double()
-        sums = sums.double().unflatten(0, (2, 3))
-        gram += torch.einsum("abyx,iyx,jyx->aibj", sums[:, :2], terms, terms).reshape(12, 12)
-        right += torch.einsum("ayx,iyx->ai", sums[:, 2], terms).flatten()
-    weights = torch.linalg.solve(gram + (1e-3 * gram.diag().mean() + 1e-6) * torch.eye(12), right)
-    return (
-        (weights.view(2, 6).float() @ _quadratic_terms(9, 9).flatten(1)).view(2, 9, 9).clamp(-1, 1)
-    )
+        effects = [-slope for slope in torch.gradient(frame.scene, dim=(2, 3))]
+        effects = [part * frame.weight for part in (*effects, local_contrast(frame.scene))]
+        residual = local_contrast((frame.capture - frame.scene) * frame.weight)
+        products = [shrink((a * b).sum(1), 16) for a in effects for b in (*effects, residual)]
+        sums = sums + torch.cat(products).unflatten(0, (3, 4)).double()
+    terms = _polynomials(*sums.shape[2:])
+    gram = torch.einsum("abyx,iyx,jyx->aibj", sums[:, :3], terms, terms).flatten(2).flatten(0, 1)
+    right = torch.einsum("ayx,iyx->ai", sums[:, 3], terms).flatten()
+    ridge = sums[:, :3].diagonal().sum((0, 1)).repeat_interleave(len(terms)) * 0.01 + 1e-3
+    weights = torch.linalg.solve(gram + ridge.diag(), right).view(3, -1)
+    field = torch.einsum("ai,iyx->ayx", weights, _polynomials(16, 16)).float()
+    return torch.cat([field[:2].clamp(-1, 1), field[2:].clamp(-0.3, 0.3)])
 
 
-def _quadratic_terms(height: int, width: int) -> Tensor:
-    axes = [(2 * torch.arange(length) + 1) / length - 1 for length in (height, width)]
-    y, x = torch.meshgrid(*axes, indexing="ij")
-    return torch.stack([torch.ones_like(x), y, x, y * y, y * x, x * x])
+def _polynomials(height: int, width: int) -> Tensor:
+    """Chebyshev polynomials over the frame, up to the fourth degree."""
+    y, x = (((2 * torch.arange(n).double() + 1) / n - 1).acos() for n in (height, width))
+    degrees = [(i, j) for i in range(5) for j in range(5 - i)]
+    return torch.stack([torch.outer((i * y).cos(), (j * x).cos()) for i, j in degrees])
 
 
 def _find_stray_light(frames: Sequence[Frame]) -> Tensor:
@@ -105,41 +104,5 @@ def _find_stray_light(frames: Sequence[Frame]) -> Tensor:
         blobs = local_mean(residual, weight, 2) - local_mean(residual, weight, 32)
         seen = smooth(weight, 2) > 0.2
         typical = 1.5 * blobs[seen].abs().median()
-        bright, votes = bright & ((blobs > 2.5 * typical) | ~seen), votes + seen
-    return grow((bright & (votes >= 2)).float(), 3)
-
-
-def _fit_flat(frames: Sequence[Frame]) -> Tensor:
-    """Shading, with bands down the columns or along the rows, whichever the frames agree on."""
-    columns, agreement = _fit_column_gains(frames)
-    turned = [Frame(frame.capture.mT, frame.scene.mT, frame.weight.mT) for frame in frames]
-    rows, turned_agreement = _fit_column_gains(turned)
-    return (columns if agreement >= turned_agreement else rows.mT).clamp(0.2, 5).contiguous()
-
-
-def _fit_column_gains(frames: Sequence[Frame]) -> tuple[Tensor, float]:
-    """The gains, scale by scale, each trusted as far as two halves of the frames agree on it."""
-    halves = []
-    for half in filter(None, (frames[::2], frames[1::2])):
-        energy = _total(shrink(f.scene * f.scene * f.weight, _BAND_BLOCK) for f in half)
-        excess = _total(
-            shrink((f.capture - f.scene) * f.scene * f.weight, _BAND_BLOCK) for f in half
-        )
-        halves.append((excess / energy.clamp(min=1e-9), energy))
-
-    flat, agreement = torch.ones_like(halves[0][0]), 0.0
-    for sigmas in ((2.0, 64.0), (3.0, 12.0), (3.0, 2.5), (3.0, 0.5)):
-        layers = [local_mean(ratio, energy, *sigmas) for ratio, energy in halves]
-        seen = [(smooth(energy, *sigmas) > 0.02 * energy.mean()).float() for _, energy in halves]
-        both = seen[0] * seen[-1]
-        if len(halves) == 1 or not both.any():  # nothing tells a pattern from the scene's ghost
-            break
-        shared = max(float((layers[0] * layers[1] * both).sum() / both.sum()), 0)
-        apart = float(((layers[0] - layers[1]).square() * both).sum() / both.sum()) / 2
-        votes = layers[0] * seen[0] + layers[1] * seen[1]
-        flat += shared * votes / (shared * (seen[0] + seen[1]) + apart + 1e-12)
-        agreement += shared
-        halves = [
-            (ratio - layer, energy) for (ratio, energy), layer in zip(halves, layers, strict=True)
-        ]
-    return flat[0], agreement
+        bright, votes = bright & ((blobs > 3 * typical) | ~seen), votes + seen
+    return grow((bright & (votes >= 2)).float(), 5)

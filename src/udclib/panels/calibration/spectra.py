@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.optimize
 import torch
 from einops import rearrange
 from torch import Tensor
@@ -38,10 +37,16 @@ def sample_noise(frames: Sequence[Frame]) -> list[NoiseSample]:
     return samples
 
 
+def noise_band() -> Tensor:
+    """The frequencies of a tile at which noise is measured. Lower down, misfit hides it."""
+    return radial_frequencies(NOISE_TILE) > 0.1
+
+
 def fit_noise(samples: Sequence[NoiseSample]) -> Noise:
     """The shot noise, read noise and demosaicing whose spectra are closest to the samples'."""
-    fine = radial_frequencies(NOISE_TILE) > 0.1  # lower down, the model's errors hide the noise
-    fits = []
+    from scipy import optimize
+
+    fine, fits = noise_band(), []
     for sharpening in np.linspace(0, 1, 11).tolist():
         units = Noise(sharpening=sharpening).unit_spectra(NOISE_TILE)[:, fine].flatten(1)
         rows, targets = [], []
@@ -50,7 +55,7 @@ def fit_noise(samples: Sequence[NoiseSample]) -> Noise:
             scale = measured.norm() + 1e-20
             rows.append(torch.cat([units * sample.level[:, None], units]).T / scale)
             targets.append(measured / scale)
-        weights, error = scipy.optimize.nnls(torch.cat(rows).numpy(), torch.cat(targets).numpy())
+        weights, error = optimize.nnls(torch.cat(rows).numpy(), torch.cat(targets).numpy())
         fits.append((error, round(sharpening, 1), np.minimum(weights, 1).tolist()))
     _, sharpening, (r, g, b, dark_r, dark_g, dark_b) = min(fits)
     return Noise((r, g, b), (dark_r**0.5, dark_g**0.5, dark_b**0.5), sharpening)

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
-import scipy.optimize
 import torch
 from torch import Tensor
 
@@ -122,6 +120,8 @@ def _moments(
 
 def _solve(moments: np.ndarray) -> tuple[np.ndarray, float]:
     """Non-negative weights followed by a free offset, and the error that they leave."""
+    from scipy import linalg, optimize  # slow to load, and restoring does not need it
+
     count = moments[-2, -2] + 1e-9
     gram, right = moments[:-1, :-1].copy(), moments[:-1, -1]
     ridge = np.full(len(gram), _MASS_RIDGE * gram[0, 0] + 1e-9)
@@ -129,8 +129,8 @@ def _solve(moments: np.ndarray) -> tuple[np.ndarray, float]:
     gram += np.diag(ridge)
     # The offset is eliminated, since it may be negative.
     coupling = gram[:-1, -1] / gram[-1, -1]
-    root = scipy.linalg.cholesky(gram[:-1, :-1] - np.outer(coupling, gram[-1, :-1]))
-    target = scipy.linalg.solve_triangular(root, right[:-1] - coupling * right[-1], trans="T")
-    weights = scipy.optimize.nnls(root, target, maxiter=30 * len(target))[0]
+    root = linalg.cholesky(gram[:-1, :-1] - np.outer(coupling, gram[-1, :-1]))
+    target = linalg.solve_triangular(root, right[:-1] - coupling * right[-1], trans="T")
+    weights = optimize.nnls(root, target, maxiter=30 * len(target))[0]
     solution = np.append(weights, right[-1] / gram[-1, -1] - coupling @ weights)
     return solution, float((moments[-1, -1] - solution @ right) / count)

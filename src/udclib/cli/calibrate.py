@@ -1,0 +1,49 @@
+"""``udclib calibrate``."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from udclib.atomic import refuse_existing
+
+PairsFolder = Annotated[Path, typer.Argument(help="A folder that holds LQ/ and HQ/, RGB or raw.")]
+Mask = Annotated[
+    Path | None,
+    typer.Option(
+        help="A picture that is black where pixels are left out, or a folder of them, "
+        "named like their pairs."
+    ),
+]
+BayerOrder = Annotated[
+    Literal["RGGB", "BGGR", "GRBG", "GBRG"] | None,
+    typer.Option(help="The Bayer order of bare mosaics.", case_sensitive=False),
+]
+PairEncoding = Annotated[
+    Literal["linear", "srgb", "reinhard"] | None,
+    typer.Option(
+        help="How RGB files store light. By default what they declare, or the better fit."
+    ),
+]
+
+
+def calibrate(
+    pairs: PairsFolder,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The panel file. Its picture gets .png added.")
+    ],
+    mask: Mask = None,
+    cfa: BayerOrder = None,
+    encoding: PairEncoding = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing files.")] = False,
+) -> None:
+    """Measure a panel from photos with and without it."""
+    picture = Path(f"{output}.png")
+    for path in (output, picture):
+        refuse_existing(path, overwrite)
+    from udclib import panels
+
+    result = panels.calibrate(pairs, mask=mask, cfa=cfa, encoding=encoding)
+    result.panel.save(output, overwrite=overwrite)
+    result.draw(picture, overwrite=overwrite)
+    print(f"{result.summary()}\nWrote {output} and {picture}.")
