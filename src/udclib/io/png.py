@@ -81,7 +81,7 @@ def write_png(path: Path, samples: np.ndarray, metadata: Metadata, quality: int)
         chunks.append((b"iTXt", _XMP + metadata.xmp))
     # On photos, run-length matching is as small as zlib's default search, and far faster.
     encoded = imagecodecs.png_encode(
-        samples,
+        samples[..., 0] if samples.shape[2] == 1 else samples,
         level=1,
         strategy=imagecodecs.PNG.STRATEGY.RLE,
         filter=imagecodecs.PNG.FILTER.PAETH,
