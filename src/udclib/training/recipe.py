@@ -13,6 +13,7 @@ Weight = Annotated[float, Range(0, 1e6)]
 Side = Annotated[int, Range(16, 8192)]
 Factor = Annotated[float, Range(1 / 16, 16)]
 Shrink = Annotated[float, Range(1, 16)]
+Sigma = Annotated[float, Range(0, 4)]
 Beta = Annotated[float, Range(0, 0.9999)]
 Stops = Annotated[float, Range(-12, 12)]
 Quality = Annotated[int, Range(1, 100)]
@@ -105,6 +106,8 @@ class Simulated(Source):
     :param vary: Vary the scenes' exposure, contrast, saturation and white balance.
     :param exposure: Stops by which a scene is then brightened.
     :param gamma: The power to which its linear light is raised.
+    :param soften: The standard deviation, in pixels, of the lens's own blur, which the ground
+        truth has too.
     :param swap_share: The share of scenes whose colour channels are shuffled.
     :param lights_share: The share of photos that get lights far above the clipping level. With 0,
         panoramas are not used either.
@@ -123,6 +126,7 @@ class Simulated(Source):
     vary: bool = True
     exposure: tuple[Stops, Stops] = (0.0, 0.0)
     gamma: tuple[Factor, Factor] = (1.0, 1.0)
+    soften: tuple[Sigma, Sigma] = (0.0, 0.0)
     swap_share: Share = 0.0
     lights_share: Share = 0.0
     clean_share: Share = 0.0

@@ -91,6 +91,8 @@ class SimulatedSource:
             shown = scene.clamp(max=1)
             scene = shown ** draws.log_uniform(*settings.gamma) + (scene - shown)
         scene = scene * 2 ** draws.uniform(*settings.exposure)
+        if any(settings.soften):
+            scene = _softened(scene, draws.uniform(*settings.soften))
         return scene if settings.lights_share else scene.clamp_(max=1)
 
     def _raw_pair(self, scene: Tensor, panel: Panel, generator: torch.Generator) -> Pair:
@@ -118,6 +120,14 @@ class SimulatedSource:
         if jpeg_quality is not None:
             levels = _through_jpeg(levels, jpeg_quality)
         return Pair("simulated", levels / 255, both[1], encoding=encoding)
+
+
+def _softened(scene: Tensor, sigma: float) -> Tensor:
+    reach = math.ceil(3 * sigma)
+    offsets = torch.arange(-reach, reach + 1, device=scene.device)
+    taps = torch.softmax(-0.5 * (offsets / (sigma + 1e-3)) ** 2, 0).expand(3, 1, 1, -1)
+    padded = F.pad(scene, (reach,) * 4, mode="replicate")
+    return F.conv2d(F.conv2d(padded, taps, groups=3), taps.mT, groups=3)
 
 
 def _no_panel(like: Panel) -> Panel:
