@@ -22,7 +22,8 @@ def restore_photo(photo: Photo, run: Runner, encoding: Encoding, gain: float) ->
         return isp.recode(rows, encoding, domain.encoding).clamp(0, 1)
 
     height, width = x.shape[2:]
-    x = by_rows(to_model, x)
+    if gain != 1 or encoding != domain.encoding or photo.dtype.kind == "f":
+        x = by_rows(to_model, x)
     if min(height, width) == 1:  # a single row or column of a mosaic would lack a colour
         x = isp.mirror_pad(x, 0, int(height == 1), 0, int(width == 1))
     restored = _as_rgb(run(x), domain)[..., :height, :width]

@@ -75,9 +75,11 @@ class Runner:
         dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
         reduced = precision != "fp32"
         forward = model.restore_rgb if x.shape[1] == 3 else model
+        # A foreign network may work in place, and x may be the caller's own pixels.
+        x = x.to(device, dtype, copy=not _is_ours(model.network))
         try:
             with torch.autocast(self.device.type, DTYPES[precision] if reduced else None, reduced):
-                output = forward(x.to(device, dtype))
+                output = forward(x)
         except RuntimeError as error:
             if isinstance(error, torch.OutOfMemoryError) or _is_ours(model.network):
                 raise

@@ -13,7 +13,7 @@ from udclib.errors import UDCError
 from udclib.isp import PAPER_DOMAIN, Domain
 from udclib.messages import tell
 from udclib.panels import Panel, Precompensation, load_panel
-from udclib.panels.profiles import MEASURED_PROFILES
+from udclib.panels.profiles import PROFILES
 from udclib.zoo import authors, hub
 from udclib.zoo.card import Card
 from udclib.zoo.checkpoint import read_checkpoint
@@ -82,7 +82,7 @@ def _locate(source: str | os.PathLike[str], revision: str | None, access: hub.Ac
         if not is_repo:
             raise UDCError(f"A revision belongs to a Hub repository (owner/repo), not to {source}.")
         return hub.download(str(source), revision, access)
-    if isinstance(source, str) and (source in index or source in MEASURED_PROFILES):
+    if isinstance(source, str) and (source in index or source in PROFILES):
         if (path / CONFIG_FILE).exists():
             tell(f"Using the built-in {source}. For the folder of that name, write ./{source}")
         if source not in index:
@@ -98,7 +98,7 @@ def _locate(source: str | os.PathLike[str], revision: str | None, access: hub.Ac
     raise UDCError(
         f"There is no model, file or folder called '{source}'. "
         + (f"Did you mean {close[0]}? " if close else "")
-        + f"The zoo has {', '.join(index)}; the panel profiles are {', '.join(MEASURED_PROFILES)}."
+        + f"The zoo has {', '.join(index)}; the panel profiles are {', '.join(PROFILES)}."
         + (" If it is a Hub repository, give its revision, such as main." if is_repo else "")
     )
 
