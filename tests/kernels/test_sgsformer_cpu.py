@@ -110,3 +110,13 @@ def test_a_replaced_layer_is_honoured():
     with torch.no_grad():
         out = block(*maps)
     torch.testing.assert_close(out, block(*maps))
+
+
+@pytest.mark.slow
+def test_bfloat16_autocast_stays_near_fp32():
+    network, maps = randomised(attention="dense", gdfn_ratio=1.2), inputs(75, 133)
+    with torch.no_grad():
+        exact = network(*maps)
+        with torch.autocast("cpu", torch.bfloat16):
+            out = network(*maps)
+    assert (out - exact).norm() < 0.02 * (exact - maps[0]).norm()

@@ -35,4 +35,4 @@ class GuideTransform(nn.Module):
         return in_layout_of(x, out)
 
     def _plain(self, x: Tensor) -> Tensor:
-        return torch.addcmul(x, torch.sigmoid(self.gate(x)), self.second(self.first(x)))
+        return x + torch.sigmoid(self.gate(x)) * self.second(self.first(x))

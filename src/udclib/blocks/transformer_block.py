@@ -33,12 +33,13 @@ class TransformerBlock(nn.Module):
         self.attention = attention
         self.feed_forward_norm = ChannelNorm(attention.dim)
         self.feed_forward = feed_forward
+        self._parts_as_built = is_as_built(attention) and is_as_built(feed_forward)
         remember_layers(self)
 
     def forward(self, x: Tensor, guide: Tensor | None = None) -> Tensor:
         attention, feed_forward = self.attention, self.feed_forward
         maps = attention.check_inputs(x, guide)
-        if use_vector_kernels(self, *maps) and is_as_built(attention) and is_as_built(feed_forward):
+        if self._parts_as_built and use_vector_kernels(self, *maps):
             from udclib.kernels.cpu.transformer_block import run_transformer_block
 
             return in_layout_of(x, run_transformer_block(self, x, guide))

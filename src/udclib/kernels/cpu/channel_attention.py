@@ -10,10 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from udclib.kernels.cpu.bfloat16 import product
 from udclib.kernels.cpu.depthwise import (
     LINEAR,
     NO_NORM,
     Ring,
+    as_autocast_asks,
     depthwise_3x3,
     eps_of,
     expand_row,
@@ -27,7 +29,7 @@ from udclib.kernels.cpu.depthwise import (
 from udclib.kernels.cpu.gates import add_to, multiply_by
 from udclib.kernels.cpu.jit import helper, inline, kernel
 from udclib.kernels.cpu.maps import Array, to_array, values
-from udclib.kernels.cpu.matmul import matmul, pack
+from udclib.kernels.cpu.matmul import pack
 from udclib.kernels.cpu.simd import LANES, Pointer, Vector, address, fma, load, splat, store
 from udclib.kernels.cpu.tiles import SPAN, Box, Stage, tiles_of
 from udclib.kernels.cpu.workers import run_jobs, scratch
@@ -44,7 +46,7 @@ def attention_stage(
     guides = x if guide is None else to_array(guide)
     mode = _guide_mode(layer)
     statistics = _statistics(layer, x, guides, mode if layer.guide_keys else _UNGUIDED, norm)
-    matrices = [pack(values(matrix)) for matrix in layer.finalize(*statistics)]
+    matrices = as_autocast_asks(*map(pack, values(layer.finalize(*statistics))))
     weights = _pack_features(layer, layer.value, norm)
 
     def run(image: int, *tile: Any) -> None:
@@ -65,7 +67,8 @@ def _pack_features(layer: Any, conv: Any, norm: nn.LayerNorm | None) -> tuple[fl
     if layer.self_guide is not None:
         bias = np.pad(values(layer.self_guide.bias), (len(weight), 0))
         weight = np.concatenate([weight, values(layer.self_guide.weight)])
-    return eps_of(norm), pack_expansion(norm, weight, bias=bias), pack_weight(conv.depthwise)
+    (expand,) = as_autocast_asks(pack_expansion(norm, weight, bias=bias))
+    return eps_of(norm), expand, pack_weight(conv.depthwise)
 
 
 def _statistics(
@@ -150,7 +153,7 @@ def _mix(
         depthwise_3x3(ring, y, left, count, 0, taps, LINEAR, value, dim)
         _apply_guide(value, mode, guide, ring, dim, y, left, count)
         target = pixel_at(out, corner[0] + y - top, corner[1])
-        matmul(value, dim, matrix, target, dim, count)
+        product(value, dim, matrix, target, dim, count, False)
         if eps != NO_NORM:
             add_to(target, pixel_at(x, y, left), count * dim)
 

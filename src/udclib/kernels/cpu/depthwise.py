@@ -7,26 +7,22 @@ the rows that the ring holds. So the wide maps exist only as a few rows, in the 
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 from torch import nn
 
+from udclib.kernels.cpu.bfloat16 import MAX_INPUTS, product, to_bfloat16, wants_bfloat16
 from udclib.kernels.cpu.jit import helper, inline
 from udclib.kernels.cpu.maps import Array, values
-from udclib.kernels.cpu.matmul import matmul, pack
+from udclib.kernels.cpu.matmul import pack
 from udclib.kernels.cpu.pixels import clear, layer_norm
 from udclib.kernels.cpu.simd import (
-    INT32,
     LANES,
     Pointer,
     Vector,
     address,
-    emit_call,
     fma,
     load,
     maximum,
-    operation,
-    pointer,
+    prefetch,
     store,
 )
 
@@ -55,6 +51,14 @@ def pack_expansion(norm: nn.LayerNorm | None, *weights: Array, bias: Array | Non
 def pack_weight(conv: Any) -> Array:
     """Pack a convolution without bias. A panel of a depth-wise one holds its channels' taps."""
     return pack(values(conv.weight))
+
+
+def as_autocast_asks(*layers: Array) -> list[Array]:
+    """A kernel's packed 1 x 1 layers: all in bfloat16 if that is wanted and possible, or none."""
+    inputs = [layer.shape[1] - 1 for layer in layers]
+    if wants_bfloat16() and all(n % 2 == 0 and n <= MAX_INPUTS for n in inputs):
+        return [to_bfloat16(layer) for layer in layers]
+    return list(layers)
 
 
 def eps_of(norm: nn.LayerNorm | None) -> float:
@@ -96,14 +100,6 @@ def pixel_at(x: Array, y: int, column: int) -> Pointer:
     return address(x) + (y * x.shape[1] + column) * x.shape[2]
 
 
-def _emit_prefetch(builder: Any, at: Any) -> None:
-    read, into_second_level, data = INT32(0), INT32(2), INT32(1)
-    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), at, read, into_second_level, data)
-
-
-_prefetch = operation(types.none(pointer), _emit_prefetch)
-
-
 @helper
 def clear_outside(ring: Ring, y: int, height: int, width: int) -> tuple[int, int]:
     """Zero what of row ``y`` lies outside the image. Returns the rest's first column and length."""
@@ -134,9 +130,9 @@ def expand_row(
     for i in range(0, count, _RUN):
         run = min(_RUN, count - i)
         for at in range(i * dim, (i + run) * dim, _CACHE_LINE):
-            _prefetch(below + at)
-            _prefetch(wanted + at)
-        matmul(source + i * dim, dim, layer, target + i * ring.stride, ring.stride, run)
+            prefetch(below, at)
+            prefetch(wanted, at)
+        product(source + i * dim, dim, layer, target + i * ring.stride, ring.stride, run, False)
 
 
 @helper

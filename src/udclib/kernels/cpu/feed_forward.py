@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from udclib.kernels.cpu.bfloat16 import product
 from udclib.kernels.cpu.depthwise import (
     LINEAR,
     NO_NORM,
+    as_autocast_asks,
     clear_outside,
     depthwise_3x3,
     depthwise_5x5,
@@ -23,7 +25,7 @@ from udclib.kernels.cpu.depthwise import (
 from udclib.kernels.cpu.gates import add_to, gelu_times
 from udclib.kernels.cpu.jit import kernel
 from udclib.kernels.cpu.maps import Array, values
-from udclib.kernels.cpu.matmul import matmul, pack
+from udclib.kernels.cpu.matmul import pack
 from udclib.kernels.cpu.pixels import padded
 from udclib.kernels.cpu.simd import LANES, address
 from udclib.kernels.cpu.tiles import Box, Stage
@@ -34,9 +36,11 @@ def gdfn_stage(layer: Any, norm: nn.LayerNorm | None = None) -> Stage:
     expand, wide = layer.expand, padded(layer.hidden)
     weights = (
         eps_of(norm),
-        pack_expansion(norm, *np.split(values(expand.pointwise.weight), 2)),
+        *as_autocast_asks(
+            pack_expansion(norm, *np.split(values(expand.pointwise.weight), 2)),
+            pack_weight(layer.project),
+        ),
         *map(pack, np.split(values(expand.depthwise.weight), 2)),
-        pack_weight(layer.project),
     )
     floats = 8 * wide + layer.dim + 4 * LANES
     return Stage(lambda _, *tile: _gdfn(*tile, *weights), layer.margin, floats)
@@ -51,9 +55,9 @@ def _gdfn(
     memory: Array,
     eps: float,
     expand: Array,
+    project: Array,
     main_taps: Array,
     gate_taps: Array,
-    project: Array,
 ) -> None:
     top, bottom, left, right = box
     count, dim, wide = right - left, x.shape[2], len(main_taps) * LANES
@@ -68,7 +72,7 @@ def _gdfn(
         depthwise_3x3(ring, y, left, count, 0, main_taps, LINEAR, main, wide)
         depthwise_3x3(ring, y, left, count, wide, gate_taps, LINEAR, gate, wide)
         gelu_times(main, gate, count * wide)
-        matmul(main, wide, project, target, dim, count)
+        product(main, wide, project, target, dim, count, False)
         if eps != NO_NORM:
             add_to(target, pixel_at(x, y, left), count * dim)
 
@@ -78,13 +82,16 @@ def mgfn_stage(layer: Any, norm: nn.LayerNorm | None = None) -> Stage:
     branches = layer.main, layer.fine, layer.coarse
     weights = (
         eps_of(norm),
-        pack_expansion(norm, *(values(branch.pointwise.weight) for branch in branches)),
+        layer.hidden,
+        *as_autocast_asks(
+            pack_expansion(norm, *(values(branch.pointwise.weight) for branch in branches)),
+            pack(_swap_last_quarters(values(layer.merge.weight))),
+            pack_weight(layer.project),
+        ),
         *(pack_weight(branch.depthwise) for branch in branches),
         pack_weight(layer.fine_again),
         # The layer reads [q, p] here and the kernel [p, q], so both sets of weights turn by half.
         pack(np.roll(values(layer.coarse_again.weight), layer.hidden // 2, axis=0)),
-        pack(_swap_last_quarters(values(layer.merge.weight))),
-        pack_weight(layer.project),
     )
     floats = 21 * padded(layer.hidden) + layer.dim + 32 * LANES
     return Stage(lambda _, *tile: _mgfn(*tile, *weights), layer.margin, floats)
@@ -103,19 +110,19 @@ def _mgfn(
     corner: tuple[int, int],
     memory: Array,
     eps: float,
+    hidden: int,
     expand: Array,
+    merge: Array,
+    project: Array,
     main_taps: Array,
     fine: Array,
     coarse: Array,
     fine_again: Array,
     coarse_again: Array,
-    merge: Array,
-    project: Array,
 ) -> None:
     top, bottom, left, right = box
     height, width, dim = x.shape
-    count, hidden = right - left, project.shape[1] - 1
-    wide, narrow = padded(hidden), padded(hidden // 2)
+    count, wide, narrow = right - left, padded(hidden), padded(hidden // 2)
     expanded = new_ring(address(memory), 6, left - 4, count + 8, wide + 2 * narrow)
     pq = new_ring(ring_end(expanded), 5, left - 2, count + 4, wide)
     gate = ring_end(pq)
@@ -136,9 +143,9 @@ def _mgfn(
             continue
         depthwise_3x3(pq, y, left, count, 0, fine_again, 0.0, mixed, mixed_stride)
         depthwise_5x5(pq, y, left, count, 0, coarse_again, 0.0, mixed + hidden, mixed_stride)
-        matmul(mixed, mixed_stride, merge, gate, wide, count)
+        product(mixed, mixed_stride, merge, gate, wide, count, False)
         depthwise_3x3(expanded, y, left, count, 0, main_taps, LINEAR, main, wide)
         gelu_times(main, gate, count * wide)
-        matmul(main, wide, project, target, dim, count)
+        product(main, wide, project, target, dim, count, False)
         if eps != NO_NORM:
             add_to(target, pixel_at(x, y, left), count * dim)

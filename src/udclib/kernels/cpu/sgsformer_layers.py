@@ -21,19 +21,14 @@ from udclib.kernels.topk_attention import full_precision
 def run_caab(block: Any, x: Tensor) -> Tensor:
     """A ``CAAB``. Its gate is known before the second convolution, and joins those weights."""
     source, (weight, bias) = to_array(x), weights_of(block.expand)
-    hidden = convolve(source, *weights_of(block.reduce))
-    torch.ops.aten.gelu_(torch.from_numpy(hidden))
+    hidden = convolve(source, *weights_of(block.reduce), gelu=True)
     mean = np.einsum("bkyx,nkyx->bn", _tap_means(hidden), weight) + bias
     with full_precision(x):
         gates = values(block.gate(torch.from_numpy(mean).float()))
+    weights, biases = weight * gates[:, :, None, None, None], bias * gates
     parts = [
-        convolve(
-            hidden[i : i + 1],
-            weight * gate[:, None, None, None],
-            bias * gate,
-            add_to=source[i : i + 1].copy(),
-        )
-        for i, gate in enumerate(gates)
+        convolve(hidden[i, None], weights[i], biases[i], residual=source[i, None])
+        for i in range(len(source))
     ]
     return to_tensor(parts[0] if len(parts) == 1 else np.concatenate(parts))
 
