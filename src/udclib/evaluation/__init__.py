@@ -1,6 +1,27 @@
 """Scores under named protocols, and reports of a model on pairs of images."""
 
+from udclib.evaluation.complexity import count_macs, count_parameters
 from udclib.evaluation.metrics import psnr, ssim, ssim_map
+from udclib.evaluation.perceptual import DISTS, LPIPS
+from udclib.evaluation.protocols import PROTOCOLS, Protocol
+from udclib.evaluation.results import Evaluation, ImageScores
+from udclib.evaluation.run import evaluate
+from udclib.evaluation.scoring import Scorer
 from udclib.evaluation.vgg import VGG16Features
 
-__all__ = ["VGG16Features", "psnr", "ssim", "ssim_map"]
+__all__ = [
+    "DISTS",
+    "LPIPS",
+    "PROTOCOLS",
+    "Evaluation",
+    "ImageScores",
+    "Protocol",
+    "Scorer",
+    "VGG16Features",
+    "count_macs",
+    "count_parameters",
+    "evaluate",
+    "psnr",
+    "ssim",
+    "ssim_map",
+]

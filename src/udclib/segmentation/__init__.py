@@ -5,6 +5,17 @@ from udclib.segmentation.felzenszwalb import Felzenszwalb
 from udclib.segmentation.guide import Segmenter, guide_image
 from udclib.segmentation.masks import Masks
 from udclib.segmentation.sam import SAM
+from udclib.segmentation.sam_finetuning import FinetunedSAM, finetune_sam
 from udclib.segmentation.slic import SLIC
 
-__all__ = ["SAM", "SLIC", "Felzenszwalb", "GuideConfig", "Masks", "Segmenter", "guide_image"]
+__all__ = [
+    "SAM",
+    "SLIC",
+    "Felzenszwalb",
+    "FinetunedSAM",
+    "GuideConfig",
+    "Masks",
+    "Segmenter",
+    "finetune_sam",
+    "guide_image",
+]

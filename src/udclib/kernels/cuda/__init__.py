@@ -9,7 +9,7 @@ from torch import Tensor
 
 from udclib.kernels import switch
 
-#: Whether the kernels run unless ``UDCLIB_TRITON`` is set. ``python -m benchmarks.gpu`` checks them.
+#: Whether the kernels run when ``UDCLIB_TRITON`` is unset. ``python -m benchmarks.gpu`` tests them.
 ON_BY_DEFAULT = False
 
 MAX_CHANNELS = 4096
