@@ -236,7 +236,7 @@ class PanelRange(PanelFamily):
         widening = _WAVELENGTHS[:, 1, None, None] ** draws.uniform(0, 0.6)
         weights = totals[:, None] * table[:, 0] / table[:, 0].sum()
         veil = Veil.from_gaussians(weights, table[:, 1:] * widening, cell)
-        return veil, 1 + veil.total(self.shading and self.shading.frame_size)
+        return veil, 1 + veil.total(self.shading.frame_size if self.shading else None)
 
 
 def _times(levels: tuple[float, float, float], factor: float) -> tuple[float, float, float]:

@@ -70,7 +70,7 @@ def _fit(
 ) -> int:
     device = examples.labels.device
     on_gpu = device.type == "cuda"
-    network.train().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.train().to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=on_gpu)
     while examples.count < 2 * batch_size:
         examples.add(*frames.draw())
