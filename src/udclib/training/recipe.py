@@ -114,6 +114,8 @@ class Simulated(Source):
     :param clean_share: The share of frames that are not degraded at all.
     :param raw_share: The share of frames that reach a raw model as the sensor's mosaic. The rest
         pass through an 8-bit RGB file, and are mosaicked again.
+    :param shoulder_share: The share of those files whose highlights roll off, by x / (x + 0.25), as
+        a phone's do. They are still taken to be in the plain encoding.
     :param jpeg_share: The share of those files that are JPEGs, of ``jpeg_quality``.
     :param shrink: The factor by which such a file and its target are made smaller.
     :param frames: In validation, the number of frames.
@@ -131,6 +133,7 @@ class Simulated(Source):
     lights_share: Share = 0.0
     clean_share: Share = 0.0
     raw_share: Share = 0.0
+    shoulder_share: Share = 0.0
     jpeg_share: Share = 0.0
     jpeg_quality: tuple[Quality, Quality] = (75, 98)
     shrink: tuple[Shrink, Shrink] = (1.0, 1.0)

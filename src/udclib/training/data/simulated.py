@@ -112,7 +112,9 @@ class SimulatedSource:
         jpeg_quality: int | None,
     ) -> Pair:
         encoding = self.settings.encoding or panel.encoding
-        both = torch.cat(simulate_pair(scene, panel, encoding=encoding, generator=generator))
+        share = self.settings.shoulder_share
+        curve = "reinhard" if share and Draws.following(generator).chance(share) else encoding
+        both = torch.cat(simulate_pair(scene, panel, encoding=curve, generator=generator))
         if shrink > 1:
             size = [round(side / shrink) for side in both.shape[2:]]
             both = F.interpolate(both, size, mode="bicubic", antialias=True).clamp(0, 1)
