@@ -9,12 +9,7 @@ import tifffile
 XYZ_TO_CAMERA = [0.6461, -0.1164, -0.0857, -0.3825, 1.1597, 0.2534, -0.0416, 0.1540, 0.6039]
 NEUTRAL = (0.5, 1.0, 0.625)
 BLACK, WHITE = 256, 4095
-X_TRANS = np.array(
-    [
-        ["RGB".index(c) for c in row]
-        for row in ["GGRGGB", "GGBGGR", "BRGRBG", "GGBGGR", "GGRGGB", "RBGBRG"]
-    ]
-)
+X_TRANS = np.array(["RGB".index(c) for c in "GGRGGBGGBGGRBRGRBGGGBGGRGGRGGBRBGBRG"]).reshape(6, 6)
 
 
 def cell(cfa):

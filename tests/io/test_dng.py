@@ -28,6 +28,7 @@ from tests.io.raw_files import (
     scene,
 )
 from udclib import UDCError, io
+from udclib.io.libraw import read_vendor_raw
 from udclib.isp import CFAS
 
 RGGB = cell("RGGB")
@@ -180,7 +181,8 @@ def test_other_sensors_become_linear_rgb(path, tmp_path, pattern):
     make_dng(path, counts(light if pattern is None else sample(light, pattern)), pattern)
     raw = io.read_image(path)
     assert raw.cfa is None and psnr(raw.pixels, light) > 55
-    assert psnr(raw.develop(), libraw_rendering(path)) > 45
+    # For LinearRaw, LibRaw does not take the black level off the white level.
+    assert psnr(raw.develop(), libraw_rendering(path)) > (35 if pattern is None else 45)
     io.write_dng(tmp_path / "out.dng", raw.pixels, raw)
     assert psnr(raw.develop(), libraw_rendering(tmp_path / "out.dng")) > 50
 
@@ -254,6 +256,24 @@ def test_write_then_read_is_exact(tmp_path_factory, cfa, height, width):
     )
     assert (again.cfa, again.white_balance) == (cfa, (2, 1, 1.25))
     assert np.allclose(again.colour_matrix, np.eye(3), atol=1e-4)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_the_reader_for_vendors_files_agrees_on_a_dng(path, orientation):
+    cfa, levels = CFAS[orientation % 4], np.array([[250, 256], [262, 270]])
+    data = counts(sample(scene(), cell(cfa)), np.tile(levels, (36, 48)))
+    make_dng(
+        path,
+        np.pad(data, 2),
+        cell(cfa),
+        ActiveArea=(4, 4, (2, 2, 74, 98)),
+        BlackLevelRepeatDim=(3, 2, (2, 2)),
+        BlackLevel=(3, 4, levels.ravel().tolist()),
+        Orientation=(3, 1, orientation),
+    )
+    ours, theirs = io.read_image(path), read_vendor_raw(path, tiff_based=True)
+    assert (theirs.cfa, theirs.orientation) == (cfa, orientation)
+    assert np.allclose(ours.pixels, theirs.pixels) and psnr(ours.develop(), theirs.develop()) > 80
 
 
 def test_a_users_white_balance_overrides_the_cameras(path):

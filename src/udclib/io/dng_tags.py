@@ -22,13 +22,14 @@ class DngTags:
     """Looks a tag up in the raw image's directory, then in the first one."""
 
     def __init__(self, raw_page: TiffPage) -> None:
-        self._directories = (raw_page.tags, raw_page.parent.pages.first.tags)
+        tags = (*raw_page.parent.pages.first.tags, *raw_page.tags)
+        self._tags = {key: tag for tag in tags for key in (tag.code, tag.name)}
         self._file = raw_page.parent.filehandle
         self._order = raw_page.parent.byteorder
 
     def _stored(self, key: str | int) -> tuple[int, int, int, np.ndarray] | None:
         """Code, type, count and stored items. tifffile's own values cut long rationals short."""
-        tag = next((tags.get(key) for tags in self._directories if tags.get(key) is not None), None)
+        tag = self._tags.get(key)
         if tag is None:
             return None
         self._file.seek(tag.valueoffset)
@@ -54,8 +55,10 @@ class DngTags:
         return values
 
     def sized(self, name: str, size: int, default: float | tuple[float, ...]) -> np.ndarray:
-        """Exactly ``size`` values. One value stands for all."""
+        """Exactly ``size`` values. One value, however often it is given, stands for all."""
         values = self.numbers(name)
+        if (values == values[:1]).all():
+            values = values[:1]
         if values.size not in (0, 1, size):
             raise UDCError(f"Its {name} tag has {values.size} values, where {size} are needed.")
         return np.broadcast_to(values if values.size else np.array(default, float), size)

@@ -43,6 +43,8 @@ _EXPOSURE = {
     Base[name]
     for name in ["ExposureTime", "FNumber", "ISOSpeedRatings", "DateTimeOriginal", "FocalLength"]
 }
+# A TIFF's maker note points into it, and a raw's size and pattern do not describe the result.
+_OF_THE_OLD_FILE = (Base.MakerNote, Base.ExifImageWidth, Base.ExifImageHeight, Base.CFAPattern)
 # Thumbnails, and pointers to gain maps, depth maps and videos that follow the old pixels.
 _STALE_XMP = re.compile(rb"Thumbnails|Container:|hdrgm:|MicroVideo|HasExtendedXMP|GImage:|GDepth:")
 _DAMAGE = (SyntaxError, ValueError, TypeError, OSError, AttributeError, KeyError, struct.error)
@@ -93,7 +95,7 @@ def read_exif(source: bytes | Path | None) -> tuple[bytes | None, int]:
                 pointer = file.read(8 if exif.bigtiff else 4)
                 exif.load_from_fp(file, struct.unpack(exif.endian + "LQ"[exif.bigtiff], pointer)[0])
                 orientation = exif.get(Base.Orientation)
-                tags = _rebuild(exif, without=(Base.MakerNote,))  # it points into the old file
+                tags = _rebuild(exif, without=_OF_THE_OLD_FILE)
         else:
             exif.load(source)
             orientation = exif.get(Base.Orientation)

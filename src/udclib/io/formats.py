@@ -7,6 +7,7 @@ from tifffile import TiffFile
 
 from udclib.io.tiff import RAW_PHOTOMETRICS, directories
 
+_DNG_VERSION = 50706
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff[\xc0-\xff]",
     "PNG": rb"\x89PNG\r\n\x1a\n",
@@ -81,7 +82,7 @@ def sniff(path: Path) -> str | None:
         return format
     with TiffFile(path) as tiff:
         first = tiff.pages.first
-        if "DNGVersion" in first.tags:
+        if _DNG_VERSION in first.tags:
             return "DNG"
         has_sensor_data = any(page.photometric in RAW_PHOTOMETRICS for page in directories(tiff))
         is_preview = "Make" in first.tags and (first.is_reduced or not first.imagewidth)
