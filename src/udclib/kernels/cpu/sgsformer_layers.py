@@ -8,14 +8,15 @@ from torch import Tensor
 
 from udclib.kernels.cpu.cells import cells_to_image, image_to_cells
 from udclib.kernels.cpu.convolution import convolve, weights_of
-from udclib.kernels.cpu.depthwise import pixel_at
 from udclib.kernels.cpu.gates import sigmoid
 from udclib.kernels.cpu.jit import kernel
 from udclib.kernels.cpu.maps import Array, new_map, to_array, to_tensor, values
 from udclib.kernels.cpu.matmul import matmul, pack
 from udclib.kernels.cpu.simd import LANES, address, fma, load, store
-from udclib.kernels.cpu.tiles import Box, Stage, run_stage
+from udclib.kernels.cpu.workers import run_jobs, scratch, split_rows
 from udclib.kernels.topk_attention import full_precision
+
+_RUN = 16  # pixels at a time
 
 
 def run_caab(block: Any, x: Tensor) -> Tensor:
@@ -49,8 +50,16 @@ def run_guide_transform(block: Any, x: Tensor) -> Tensor:
     weight = np.concatenate([values(block.gate.weight.flatten(1)), _product(second, first)])
     bias = _product(second, values(block.first.bias)) + values(block.second.bias)
     layer = pack(weight, np.concatenate([values(block.gate.bias), bias]))
-    stage = Stage(lambda _, *tile: _transform(*tile, layer), 0, 2 * block.dim)
-    return run_stage(stage, to_array(x))
+    source = to_array(x)
+    out = new_map(*source.shape)
+    pixels, results = source.reshape(-1, block.dim), out.reshape(-1, block.dim)
+
+    def run(job: tuple[int, int]) -> None:
+        part = slice(*job)
+        _transform(pixels[part], results[part], layer, scratch(2 * _RUN * block.dim))
+
+    run_jobs(run, split_rows(len(pixels), multiple=64 * _RUN, most=1 << 16))
+    return to_tensor(out)
 
 
 def _product(a: Array, b: Array) -> Array:
@@ -59,15 +68,12 @@ def _product(a: Array, b: Array) -> Array:
 
 
 @kernel
-def _transform(
-    x: Array, box: Box, out: Array, corner: tuple[int, int], memory: Array, layer: Array
-) -> None:
-    top, bottom, left, right = box
-    dim, products = x.shape[2], address(memory)
-    for y in range(top, bottom):
-        source, target = pixel_at(x, y, left), pixel_at(out, corner[0] + y - top, corner[1])
-        matmul(source, dim, layer, products, 2 * dim, right - left)
-        for i in range(0, (right - left) * dim, dim):
+def _transform(x: Array, out: Array, layer: Array, memory: Array) -> None:
+    dim, products = x.shape[1], address(memory)
+    for start in range(0, len(x), _RUN):
+        source, target, count = address(x[start]), address(out[start]), min(_RUN, len(x) - start)
+        matmul(source, dim, layer, products, 2 * dim, count)
+        for i in range(0, count * dim, dim):
             for c in range(0, dim, LANES):
                 gate, value = sigmoid(load(products, 2 * i + c)), load(products, 2 * i + dim + c)
                 store(target, i + c, fma(gate, value, load(source, i + c)))
