@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.training import tiny
-from udclib import UDCError
+from udclib import UDCError, restore
 from udclib.cli import main
 from udclib.datasets import Pair
 from udclib.training import loop, train
@@ -56,8 +56,8 @@ def test_a_run_learns_logs_and_writes_a_checkpoint():
     assert result.best.psnr > result.history[0].psnr + 3
     saved = load_pretrained("run")
     tiny.assert_same_weights(saved, result.model)
-    pair = tiny.pair(0).in_domain(saved.domain)
-    error = (saved(pair[0]).clamp(0, 1) - pair[1]).square().mean()
+    restored = torch.from_numpy(restore("pairs/LQ/scene0.png", "run")).permute(2, 0, 1)
+    error = (restored - tiny.pair(0).hq).square().mean()
     assert -10 * error.log10().item() == pytest.approx(result.best.psnr, abs=0.05)
     curve = EventAccumulator("run/training/tensorboard").Reload().Scalars("validation/psnr")
     assert [point.value for point in curve] == pytest.approx([c.psnr for c in result.history])

@@ -78,7 +78,7 @@ class Pairs(Source):
     :param held_out: File stem to its first held-out column and the one after the last. Training
         never takes these pixels as targets; validation scores only them, in just these files
         unless ``only`` names others.
-    :param masks: A folder of masks, named like the pairs. Black pixels are left out.
+    :param masks: One picture, or a folder of them named like the pairs. Black is left out.
     :param augment: ``"flips"``, or ``"turns"`` for quarter turns too. Both change the direction of
         a panel's blur, so use them only if it has none.
     """

@@ -12,6 +12,7 @@ from udclib.atomic import atomic_file, refuse_existing
 from udclib.datasets import PairSet
 from udclib.errors import UDCError, import_extra
 from udclib.isp import pack, unpack
+from udclib.training.data.frames import prepare_capture
 from udclib.training.model import encoder_of
 from udclib.zoo import Restorer
 
@@ -55,7 +56,7 @@ def represent_captures(
     device = next(encoder_of(restorer).parameters()).device
     for index, share in enumerate(np.bincount(np.arange(count) * len(captures) // count)):
         if share:
-            frame = restorer.prepare(captures[index].to(device).in_domain(restorer.domain)[0])
+            frame = prepare_capture(restorer, captures[index].to(device))
             parts.append(represent(restorer, random_crops(frame, share, crop, random)))
     return np.concatenate(parts)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from udclib.datasets import Pair
 from udclib.errors import UDCError
 from udclib.evaluation import psnr
+from udclib.isp import Domain
 from udclib.training.recipe import Source
 from udclib.zoo import Restorer
 
@@ -33,14 +34,22 @@ class Frame:
     usable: np.ndarray | None = None
 
 
+def prepare_capture(restorer: Restorer, pair: Pair) -> Tensor:
+    """Prepare a pair's capture as ``restore`` would. RGB keeps its detail for the base."""
+    if len(pair.lq) == 1:
+        return restorer.prepare(pair.in_domain(restorer.domain)[0])
+    rgb = pair.in_domain(Domain("rgb", restorer.domain.encoding))[0]
+    return torch.cat(list(restorer._parts_of_developed(rgb, None, None).values()), 1)
+
+
 @torch.no_grad()
 def make_frame(restorer: Restorer, pair: Pair, second: Pair | None = None) -> Frame:
     """Prepare a pair, or for the triplet stage the captures of two pairs."""
-    capture, target = pair.in_domain(restorer.domain)
-    mask = pair.in_order(restorer.domain.cfa).mask
-    prepared = restorer.prepare(capture)
+    pair = pair.in_order(restorer.domain.cfa)
+    prepared, mask = prepare_capture(restorer, pair), pair.mask
+    target = pair.in_domain(restorer.domain)[1]
     if second is not None:
-        target = restorer.prepare(second.in_domain(restorer.domain)[0])
+        target = prepare_capture(restorer, second)
         if target.shape != prepared.shape:
             raise UDCError(f"The two panels' captures of {pair.name} differ in size.")
     if mask is not None:

@@ -2,15 +2,12 @@
 
 import dataclasses
 import functools
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from udclib.datasets import Pair, PairSet
 from udclib.errors import UDCError
-from udclib.io import list_images, read_mask
-from udclib.io.pixels import undo_upright
 from udclib.training.data.frames import Frame, make_frame
 from udclib.training.recipe import Pairs
 from udclib.zoo import Restorer
@@ -30,7 +27,6 @@ class PairedSource:
         pairs: PairSet,
         device: torch.device,
         seed: int,
-        masks: Path | None = None,
         second: PairSet | None = None,
         validating: bool = False,
     ) -> None:
@@ -38,7 +34,6 @@ class PairedSource:
         self.pairs, self.second, self.validating = pairs, second, validating
         self.count: int | None = len(pairs)
         self.order = np.random.default_rng(seed).permutation(len(pairs)).tolist()
-        self.masks = {path.stem: path for path in list_images(masks)} if masks else {}
 
     @functools.cached_property
     def pixels(self) -> float:
@@ -58,11 +53,6 @@ class PairedSource:
     def _mask(self, pair: Pair) -> torch.Tensor | None:
         size = pair.lq.shape[1:]
         mask = torch.ones(size, dtype=torch.bool) if pair.mask is None else pair.mask.cpu()
-        if path := self.masks.get(pair.name):
-            drawn = torch.from_numpy(undo_upright(read_mask(path), pair.orientation) > 0.5)
-            if drawn.shape != size:
-                raise UDCError(f"{path} is {tuple(drawn.shape)}, but its pair is {tuple(size)}.")
-            mask = mask & drawn
         if columns := self.settings.held_out.get(pair.name):
             if not columns[0] < columns[1] <= size[1]:
                 raise UDCError(

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from udclib.datasets import PairSet, open_pairs
+from udclib.datasets import PairSet, open_pairs, with_masks
 from udclib.errors import UDCError
 from udclib.io import list_images
 from udclib.models import DegradationEncoder
@@ -77,21 +77,13 @@ class Sources:
                     "takes neither held_out nor masks."
                 )
             second = self._open(table, table.second_subset).only(pairs.names).select(chosen)
-        masks = None if table.masks is None else self.inputs.data(table.masks)
-        source = PairedSource(
-            table,
-            self.restorer,
-            pairs.select(chosen),
-            self.device,
-            self.recipe.seed,
-            masks,
-            second,
-            validating,
-        )
+        if table.masks is not None:
+            pairs = with_masks(pairs, self.inputs.data(table.masks))
         # A misspelt name would silently train on what was meant to be left out.
-        if unknown := sorted({*table.held_out, *source.masks} - set(pairs.names)):
-            raise UDCError(f"held_out or masks names {unknown[0]}, which is not in {table.path}.")
-        return source
+        if unknown := sorted(set(table.held_out) - set(pairs.names)):
+            raise UDCError(f"held_out names {unknown[0]}, which is not in {table.path}.")
+        pairs, seed = pairs.select(chosen), self.recipe.seed
+        return PairedSource(table, self.restorer, pairs, self.device, seed, second, validating)
 
     def _open(self, table: Pairs, subset: str | None) -> PairSet:
         found = self.inputs.data(table.path)
