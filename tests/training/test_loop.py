@@ -21,7 +21,7 @@ from udclib.cli import main
 from udclib.datasets import Pair
 from udclib.training import loop, train
 from udclib.training.learner import Learner
-from udclib.zoo import load_pretrained
+from udclib.zoo import Card, load_pretrained
 
 VALIDATION = {"pairs": [{"path": "pairs", "only": ["scene0"]}]}
 CONDITIONED = {
@@ -148,6 +148,7 @@ def test_a_budget_in_minutes_follows_the_clock(monkeypatch):
 
 def test_fine_tuning_changes_the_panel_and_leaves_its_start_alone():
     start = train(tiny.recipe(model__panel="dim.panel"), "start").model
+    start.card = Card(summary="The old one", terms="Research only")
     before, brighter = copy.deepcopy(start), tiny.panel(torch.full((1, 1), 0.8))
     recipe = tiny.recipe(model={"start": "old", "panel": "new"}, optimizer__rate=1e-5)
     tuned = train(recipe, "tuned", objects={"old": start, "new": brighter}).model
@@ -155,6 +156,7 @@ def test_fine_tuning_changes_the_panel_and_leaves_its_start_alone():
     tiny.assert_same_weights(tuned, start, 1e-4)
     assert not torch.equal(tuned.network.head.weight, start.network.head.weight)
     assert tuned.residual and tuned.precompensation.panel.core.max() == 0.8
+    assert load_pretrained("tuned").card == Card(terms="Research only")
     kept = train(tiny.recipe(model={"start": "start"}, steps=1), "kept").model
     assert kept.precompensation.panel.core.max() == 0.5
 
@@ -250,3 +252,9 @@ def test_two_processes_equal_one_with_the_doubled_batch():
 def test_compiled_blocks_train_to_the_same_weights():
     compiled = train(tiny.recipe(speed__compile=True), "compiled").model
     tiny.assert_same_weights(compiled, train(tiny.recipe(), "eager").model, 1e-4)
+
+
+@pytest.mark.slow
+def test_a_short_run_of_sgsformer_beats_precompensation_on_the_real_strip(real_data):
+    start, end = train("sgsformer-small-toled", "run", data=real_data).history
+    assert end.psnr > start.psnr + 0.05  # untrained, the network adds nothing to pre-compensation

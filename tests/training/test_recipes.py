@@ -49,6 +49,7 @@ def test_a_recipe_as_notepad_saves_it():
         ("reuse", "re_use", r"unknown key 'simulated\[0\]\.re_use'"),
         ("crop = 32", "crop = 33", "even"),
         ("crop = 32", "crop = 1_000_000", "crop must be from 16 to 2048"),
+        ("batch = 2", "batch = 1000\naccumulate = 200", "over 128,000,000 pixels"),
         ("steps = 6", "", "needs a budget"),
         ("steps = 6", "extends = 'typed.toml'", "circle"),
         ("[speed]", "[[loss]]\nstart = 0.5\nl1 = 1\n[speed]", "rise from 0"),

@@ -13,7 +13,7 @@ from udclib.panels import Precompensation, load_panel
 from udclib.schema import parse
 from udclib.training.inputs import Inputs
 from udclib.training.recipe import Model
-from udclib.zoo import NETWORKS, Restorer, load_pretrained
+from udclib.zoo import NETWORKS, Card, Restorer, load_pretrained
 
 _MAX_PARAMETERS = 250_000_000
 
@@ -46,7 +46,11 @@ def build_restorer(model: Model, inputs: Inputs) -> Restorer:
     if model.panel not in (None, "none"):
         precompensation = Precompensation(load_panel(inputs.get(model.panel)))
     domain = model.domain or (start.domain if start else _default_domain(network))
-    return Restorer(network, domain, precompensation, residual)
+    # What the start was trained on still binds the result; its scores do not.
+    card = start and Card(
+        terms=start.card.terms, sources=start.card.sources, notices=start.card.notices
+    )
+    return Restorer(network, domain, precompensation, residual, card)
 
 
 def encoder_of(restorer: Restorer) -> DegradationEncoder:

@@ -8,6 +8,8 @@ from udclib.errors import UDCError
 from udclib.isp import CFA, Domain, Encoding
 from udclib.schema import Range
 
+_MAX_STEP_PIXELS = 128_000_000
+
 Share = Annotated[float, Range(0, 1)]
 Weight = Annotated[float, Range(0, 1e6)]
 Side = Annotated[int, Range(16, 8192)]
@@ -238,6 +240,8 @@ class Recipe:
             raise UDCError("A recipe needs data: [[pairs]] or [[simulated]].")
         if self.crop % 2:
             raise UDCError(f"crop must be even, to keep the Bayer phase, not {self.crop}.")
+        if self.batch * self.accumulate * self.crop**2 > _MAX_STEP_PIXELS:
+            raise UDCError(f"batch x accumulate x crop x crop is over {_MAX_STEP_PIXELS:,} pixels.")
         starts = [loss.start for loss in self.loss]
         if starts[:1] != [0] or starts != sorted(set(starts)):
             raise UDCError(f"The starts of [[loss]] must rise from 0, not be {starts}.")
