@@ -29,7 +29,7 @@ from tests.io.raw_files import (
 )
 from udclib import UDCError, io
 from udclib.io.libraw import read_vendor_raw
-from udclib.isp import CFAS
+from udclib.isp import CFAS, demosaic
 
 RGGB = cell("RGGB")
 LIGHT = sample(scene(), RGGB)
@@ -276,6 +276,12 @@ def test_the_reader_for_vendors_files_agrees_on_a_dng(path, orientation):
     assert np.allclose(ours.pixels, theirs.pixels) and psnr(ours.develop(), theirs.develop()) > 80
 
 
+def test_developing_in_bands_leaves_no_seams():
+    raw = io.RawImage(np.random.default_rng(0).random((131, 700), np.float32), "GRBG")
+    whole = raw.render(demosaic(io.to_tensor(raw.pixels), "GRBG", "directional"), "linear")
+    assert np.allclose(raw.develop("linear"), io.from_tensor(whole), atol=1e-5)
+
+
 def test_a_users_white_balance_overrides_the_cameras(path):
     make_dng(path, counts(LIGHT), RGGB)
     assert io.read_image(path, white_balance=(3, 2, 4)).white_balance == (1.5, 1, 2)
@@ -294,6 +300,7 @@ def test_real_raws_agree_with_libraw(real_data, tmp_path, name, cfa, shape):
     nameless.write_bytes(source.read_bytes())
     raw = io.read_image(nameless)
     assert (raw.cfa, raw.pixels.shape) == (cfa, shape)
+    assert psnr(raw.develop(), libraw_rendering(source)) > 37  # against its default, AHD
     ours, bilinear = raw.develop(method="bilinear"), rawpy.DemosaicAlgorithm.LINEAR
     assert psnr(ours, libraw_rendering(source, demosaic_algorithm=bilinear)) > 55
     io.write_dng(tmp_path / "out.dng", raw.pixels, raw)

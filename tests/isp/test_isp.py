@@ -12,6 +12,7 @@ from udclib import UDCError, isp
 from udclib.schema import parse
 
 orders = st.sampled_from(isp.CFAS)
+methods = st.sampled_from(["malvar", "bilinear", "directional"])
 sides = st.integers(2, 21)
 
 
@@ -41,16 +42,25 @@ def test_mosaic_and_demosaic_match_colour_demosaicing(oracle, cfa):
         assert abs(ours - theirs(mosaic[0, 0].numpy(), cfa))[2:-2, 2:-2].max() < 1e-6
 
 
-@given(orders, sides, sides, st.sampled_from(["malvar", "bilinear"]))
+@given(orders, sides, sides, methods)
 def test_a_flat_colour_stays_flat_up_to_the_border(cfa, height, width, method):
     flat = torch.tensor([0.7, 0.2, 0.4]).view(1, 3, 1, 1).expand(2, 3, height, width)
     assert_close(isp.demosaic(isp.mosaic(flat, cfa), cfa, method), flat)
 
 
-@given(orders, st.integers(1, 21), st.integers(1, 21))
-def test_demosaic_keeps_the_measured_samples(cfa, height, width):
+@given(orders, st.integers(1, 21), st.integers(1, 21), methods)
+def test_demosaic_keeps_the_measured_samples(cfa, height, width, method):
     mosaic = random(2, 1, height, width)
-    assert_close(isp.mosaic(isp.demosaic(mosaic, cfa), cfa), mosaic)
+    assert_close(isp.mosaic(isp.demosaic(mosaic, cfa, method), cfa), mosaic)
+
+
+@pytest.mark.parametrize("cfa", isp.CFAS)
+def test_directional_demosaic_keeps_grey_stripes_grey_and_has_gradients(cfa):
+    stripes = torch.tensor([0.1, 0.1, 0.1, 0.9, 0.9, 0.9]).repeat(1, 1, 12, 2)
+    for mosaic in (stripes, stripes.mT):
+        assert_close(isp.demosaic(mosaic, cfa, "directional"), mosaic.expand(1, 3, 12, 12))
+    mosaic = random(1, 1, 4, 5, dtype=torch.float64).requires_grad_()
+    assert torch.autograd.gradcheck(lambda x: isp.demosaic(x, cfa, "directional"), mosaic)
 
 
 @given(orders, st.integers(0, 3), st.integers(0, 3))

@@ -193,7 +193,8 @@ def _mosaic(counts: np.ndarray, metadata: Metadata, options: SensorOptions) -> R
 def to_samples(pixels: np.ndarray, like: Photo | None, dtype: DTypeLike) -> np.ndarray:
     """Float pixels as H x W x C of ``dtype``, with the channels of ``like``."""
     if like is not None and like.grey and pixels.ndim == 3:
-        pixels = pixels @ np.array([0.2126, 0.7152, 0.0722], np.float32)
+        red, green, blue = np.moveaxis(pixels, 2, 0)
+        pixels = green + 0.2126 * (red - green) + 0.0722 * (blue - green)  # exact for true grey
     samples = np.atleast_3d(from_float(pixels, dtype))
     if like is None or like.alpha is None:
         return samples

@@ -9,7 +9,7 @@ from torch import Tensor
 from udclib import isp
 from udclib.io.pixels import from_tensor, row_bands, to_tensor
 from udclib.isp import CFA, Encoding
-from udclib.isp.demosaicing import DemosaicMethod
+from udclib.isp.demosaicing import DEMOSAIC_REACH, DemosaicMethod
 
 TiffTag = tuple[int, int, int, Any]  # code, type, count, value
 
@@ -71,12 +71,14 @@ class RawImage(Metadata):
             rgb = isp.apply_colour_matrix(rgb, self.colour_matrix).clamp(0, 1)
         return isp.encode(rgb, encoding)
 
-    def develop(self, encoding: Encoding = "srgb", method: DemosaicMethod = "malvar") -> np.ndarray:
+    def develop(
+        self, encoding: Encoding = "srgb", method: DemosaicMethod = "directional"
+    ) -> np.ndarray:
         """The picture without restoration: float32, H x W x 3, in stored orientation."""
         result = np.empty((*self.pixels.shape[:2], 3), np.float32)
-        for rows in row_bands(result, multiple=32):
-            above = min(rows.start, 2)  # demosaicing reaches two rows out
-            band = to_tensor(self.pixels[rows.start - above : rows.stop + 2])
+        for rows in row_bands(result, multiple=64):
+            above = min(rows.start, DEMOSAIC_REACH)
+            band = to_tensor(self.pixels[rows.start - above : rows.stop + DEMOSAIC_REACH])
             band = isp.white_balance(band, self.white_balance or (1, 1, 1), self.cfa).clamp(max=1)
             rgb = isp.demosaic(band, self.cfa, method) if self.cfa else band
             rgb = rgb[:, :, above : above + rows.stop - rows.start]

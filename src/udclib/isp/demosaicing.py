@@ -1,70 +1,31 @@
-"""Linear demosaicing, as one strided convolution.
+"""The choice of a demosaicing method."""
 
-The default filters are from Malvar, He and Cutler, "High-quality linear interpolation for
-demosaicing of Bayer-patterned color images", ICASSP 2004.
-"""
+from typing import Literal, get_args
 
-from typing import Literal
-
-import numpy as np
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from udclib.errors import UDCError
-from udclib.isp.bayer import CFA, CFAS, check_cfa, check_channels, mirror_pad, site_colours
-from udclib.isp.constants import constant
+from udclib.isp.bayer import CFA, check_cfa, check_channels
+from udclib.isp.directional_demosaic import directional_demosaic
+from udclib.isp.linear_demosaic import linear_demosaic
 
-DemosaicMethod = Literal["malvar", "bilinear"]
+DemosaicMethod = Literal["malvar", "bilinear", "directional"]
+_METHODS = get_args(DemosaicMethod)
 
-# One quadrant of each symmetric 5x5 filter, in eighths, with the centre at [0][0]. They estimate:
-# green at red or blue; at green, the colour of its row; blue at red and red at blue.
-_QUADRANTS = {
-    "malvar": (
-        [[4, 2, -1], [2, 0, 0], [-1, 0, 0]],
-        [[5, 4, -1], [0, -1, 0], [0.5, 0, 0]],
-        [[6, 0, -1.5], [0, 2, 0], [-1.5, 0, 0]],
-    ),
-    "bilinear": (
-        [[0, 2, 0], [2, 0, 0], [0, 0, 0]],
-        [[0, 4, 0], [0, 0, 0], [0, 0, 0]],
-        [[0, 0, 0], [0, 2, 0], [0, 0, 0]],
-    ),
-}
-
-
-def _cell_filters(method: str, cfa: CFA) -> tuple[float, ...]:
-    """3 x 2 x 2 filters of 6 x 6: one for each colour at each position of a Bayer cell."""
-    green, along_row, opposite = (
-        np.pad(np.array(quadrant) / 8, (2, 0), mode="reflect") for quadrant in _QUADRANTS[method]
-    )
-    colours = site_colours(cfa)
-    filters = np.zeros((3, 4, 6, 6))
-    for site in range(4):
-        row, column = divmod(site, 2)
-        window = filters[:, site, row : row + 5, column : column + 5]
-        window[colours[site], 2, 2] = 1
-        if colours[site] == 1:
-            window[colours[site ^ 1]], window[colours[site ^ 2]] = along_row, along_row.T
-        else:
-            window[1], window[colours[site ^ 3]] = green, opposite
-    return tuple(filters.ravel().tolist())
-
-
-_FILTERS = {(method, cfa): _cell_filters(method, cfa) for method in _QUADRANTS for cfa in CFAS}
+#: The rows of context that every method needs at most, rounded up to whole Bayer cells.
+DEMOSAIC_REACH = 4
 
 
 def demosaic(mosaic: Tensor, cfa: CFA, method: DemosaicMethod = "malvar") -> Tensor:
     """Interpolate a B x 1 x H x W mosaic of any size to B x 3 x H x W.
 
-    Measured samples are kept. Nothing is clipped: Malvar's filters overshoot at edges.
+    ``"malvar"`` (Malvar-He-Cutler) and ``"bilinear"`` are linear filters. ``"directional"`` follows
+    edges and leaves fewer colour fringes; balance the white before it. Measured samples are kept,
+    and overshoot is not clipped.
     """
     check_channels(mosaic, 1, "A mosaic")
-    if method not in _QUADRANTS:
-        raise UDCError(f"Unknown demosaic method {method!r}. Choose 'malvar' or 'bilinear'.")
-    filters = constant(_FILTERS[method, check_cfa(cfa)], mosaic).view(12, 1, 6, 6)
-    height, width = mosaic.shape[-2:]
-    padded = mirror_pad(mosaic, 2, 3, 2, 3)  # the third completes the last cell of an odd side
-    with torch.autocast(mosaic.device.type, enabled=False):  # 8 bits would band the shadows
-        cells = F.conv2d(padded, filters, stride=2)
-    return F.pixel_shuffle(cells, 2)[..., :height, :width]
+    if method not in _METHODS:
+        raise UDCError(f"Unknown demosaic method {method!r}. Choose one of {', '.join(_METHODS)}.")
+    if method == "directional":
+        return directional_demosaic(mosaic, check_cfa(cfa))
+    return linear_demosaic(mosaic, check_cfa(cfa), method)
