@@ -43,4 +43,7 @@ class Midpoints(Draws):
 
 def on_device(values: Tensor | Sequence[float], device: Device) -> Tensor:
     """Send a few numbers to a device without waiting for the work queued on it."""
-    return torch.as_tensor(values, dtype=torch.float32).to(device, non_blocking=True)
+    tensor = values if isinstance(values, Tensor) else torch.tensor(values, dtype=torch.float32)
+    if torch.device(device).type == "cuda":
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

@@ -4,4 +4,5 @@ import typer
 
 from udclib.training.recognition.run import train_recogniser
 
-typer.run(train_recogniser)
+if __name__ == "__main__":  # worker processes import this module too
+    typer.run(train_recogniser)

@@ -16,7 +16,7 @@ from udclib.panels.scenes import Scenes
 from udclib.panels.simulator import HDR_CLIP, simulate
 from udclib.training.recognition.sources import RealPair
 
-_SIZES = ((256, 256), (448, 320), (320, 448), (576, 576), (512, 768), (1024, 768), (1024, 1024))
+_SIZES = ((256, 256), (448, 320), (320, 448), (576, 576), (512, 768), (896, 896))
 _RIG_SIZE = (1024, 2048)
 _LABEL_WEIGHTS = {"none": 8, "toled": 2, "poled": 1, "axon30": 2, "zfold3": 2, "unknown": 2.5}
 _REAL_SHARE = 0.12
@@ -67,7 +67,7 @@ class Frames:
 
     def _on_rig(self, name: str) -> Tensor:
         draws = self.draws
-        size = _RIG_SIZE if draws.chance(0.5) else draws.choice(_SIZES)
+        size = _RIG_SIZE if draws.chance(0.25) else draws.choice(_SIZES)
         scene = self._monitor(self._scene(size, lights=0))
         encoding = self.families[name].typical().encoding
         return isp.encode(self._capture(isp.decode(scene, encoding), name), encoding)
@@ -108,7 +108,7 @@ class Frames:
         if draws.chance(0.35 if is_clean else 0.04):
             scene = self._mist(scene)
         if draws.chance(0.25 if is_clean else 0.05):
-            scene = self._defocus(scene, draws.log_uniform(1, 7))
+            scene = self._defocus(scene, draws.log_uniform(1, 11 if is_clean else 5))
         if draws.chance(0.25):
             scene = scene * self._gains(draws.log_uniform(0.04 if is_clean else 0.25, 1), 0.45)
         if draws.chance(0.4):
@@ -145,10 +145,12 @@ class Frames:
     def _defocus(self, scene: Tensor, radius: float) -> Tensor:
         """Blur by a disc or, now and then, by the streak of a shaken camera."""
         offsets = torch.arange(-12, 13, device=scene.device)
-        angle = self.draws.uniform(0, math.pi)
+        angle = (
+            self.draws.gauss(0, 0.08) if self.draws.chance(0.4) else self.draws.uniform(0, math.pi)
+        )
         along = offsets * math.cos(angle) + offsets[:, None] * math.sin(angle)
         across = offsets[:, None] * math.cos(angle) - offsets * math.sin(angle)
-        thinness = radius if radius > 2 and self.draws.chance(0.2) else 1
+        thinness = radius if radius > 2 and self.draws.chance(0.3) else 1
         kernel = (radius + 0.5 - torch.hypot(along, across * thinness)).clamp(0, 1)
         return convolve(scene, (kernel / kernel.sum()).expand(3, -1, -1)).clamp(min=0)
 

@@ -4,11 +4,13 @@ import json
 import math
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch.utils.data import DataLoader
 
 from udclib import isp
 from udclib.atomic import atomic_file, refuse_existing
@@ -17,15 +19,16 @@ from udclib.messages import tell
 from udclib.panels.draws import Draws
 from udclib.panels.image_files import read_stored
 from udclib.panels.scenes import Scenes
-from udclib.training.recognition.examples import Examples
+from udclib.training.recognition.examples import Example, Examples
 from udclib.training.recognition.frames import Frames
+from udclib.training.recognition.pool import Pool
 from udclib.training.recognition.sources import RealPair, split_pairs, split_photos
 from udclib.zoo.recognition import recognise
 from udclib.zoo.recognition.network import Recogniser
 
 _LEARNING_RATE = 3e-3
 _WARM_UP = 0.05
-_FRAMES_PER_STEP = 4
+_REUSE = 10  # how often an example is learned from
 
 
 def train_recogniser(
@@ -33,8 +36,9 @@ def train_recogniser(
     output: Path,
     minutes: float = 4.0,
     batch_size: int = 96,
-    pool: int = 16000,
-    test_frames: int = 600,
+    pool_size: int = 20000,
+    workers: int = 8,
+    test_frames: int = 300,
     start_from: Path | None = None,
     seed: int = 0,
     overwrite: bool = False,
@@ -43,44 +47,53 @@ def train_recogniser(
     refuse_existing(output, overwrite)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(seed)
-    generator = torch.Generator().manual_seed(seed)
     photos, held_out = split_photos(data)
-    pairs, validation = split_pairs(data, device)
-    scenes = Scenes.load([*photos, *list_images(data / "hdr")], device)
+    pairs, validation = split_pairs(data)
+    scenes = Scenes.load([*photos, *list_images(data / "hdr")])
     # Each real scene is seen through every panel, so that its content gives nothing away.
     for pair in pairs:
         linear = pair.label in ("toled", "poled")
         scenes.images.append(isp.decode(pair.hq, "linear" if linear else "srgb"))
-    frames = Frames(scenes, pairs, generator)
-    examples = Examples(pool, Draws.following(generator), device)
+    # Frames are simulated on CPU cores: a GPU would spend its time launching small kernels.
+    stream = Examples(scenes, pairs)
+    ahead = 24 if workers else None
+    examples = iter(
+        DataLoader(stream, None, num_workers=workers, collate_fn=_as_is, prefetch_factor=ahead)
+    )
+    pool = Pool(pool_size, Draws.following(None), device)
     network = (Recogniser.load(start_from) if start_from else Recogniser()).to(device)
 
-    steps = _fit(network, frames, examples, 60 * minutes, batch_size)
+    steps = _fit(network, examples, pool, 60 * minutes, batch_size)
+    del examples  # ends the workers
     network.save(output / "recogniser.safetensors")
-    unseen = Frames(Scenes.load(held_out, device), [], generator)
-    scores = {"steps": steps, "examples": examples.count}
+    unseen = Frames(Scenes.load(held_out, device), [], torch.Generator().manual_seed(seed))
+    scores = {"steps": steps, "examples": pool.count}
     scores |= _score(network.eval(), held_out, validation, unseen, test_frames)
     with atomic_file(output / "scores.json") as draft:
         draft.write_text(json.dumps(scores, indent=2) + "\n", encoding="utf-8")
     tell(json.dumps(scores))
 
 
+def _as_is(example: Any) -> Any:
+    return example
+
+
 def _fit(
-    network: Recogniser, frames: Frames, examples: Examples, seconds: float, batch_size: int
+    network: Recogniser, examples: Iterator[Example], pool: Pool, seconds: float, batch_size: int
 ) -> int:
-    device = examples.labels.device
+    device = pool.labels.device
     on_gpu = device.type == "cuda"
     network.train().to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=on_gpu)
-    while examples.count < 2 * batch_size:
-        examples.add(*frames.draw())
+    while pool.count < _REUSE * batch_size:
+        pool.add(next(examples))
     start, steps = time.monotonic(), 0
     while (done := (time.monotonic() - start) / seconds) < 1:
-        for _ in range(_FRAMES_PER_STEP):
-            examples.add(*frames.draw())
+        for _ in range(math.ceil(batch_size / _REUSE)):
+            pool.add(next(examples))
         rate = min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
         optimiser.param_groups[0]["lr"] = _LEARNING_RATE * rate
-        patches, thumbnails, labels = examples.batch(batch_size)
+        patches, thumbnails, labels = pool.batch(batch_size)
         with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu):
             loss = F.cross_entropy(network(patches, thumbnails), labels)
         optimiser.zero_grad()
@@ -88,7 +101,7 @@ def _fit(
         torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
         optimiser.step()
         steps += 1
-        if steps % 250 == 0:
+        if steps % 500 == 0:
             tell(f"Step {steps}, {done:.0%} of the time: loss {loss.item():.3f}")
     return steps
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from torch import Tensor
 
 from udclib.io import find_pairs, list_images
-from udclib.panels.draws import Device
 from udclib.panels.image_files import read_stored
 
 _SETS = {"toled": "toled", "poled": "poled", "axon20": "axon30", "zfold3-small": "zfold3"}
@@ -37,12 +36,12 @@ def split_photos(data: Path) -> tuple[list[Path], list[Path]]:
     return [photo for photo in photos if photo not in held_out], held_out
 
 
-def split_pairs(data: Path, device: Device = "cpu") -> tuple[list[RealPair], list[RealPair]]:
+def split_pairs(data: Path) -> tuple[list[RealPair], list[RealPair]]:
     """The real pairs to train on, and the validation parts."""
     training, validation = [], []
     for folder, label in _SETS.items():
         pairs = [
-            RealPair(lq.stem, label, read_stored(lq).to(device), read_stored(hq).to(device))
+            RealPair(lq.stem, label, read_stored(lq), read_stored(hq))
             for lq, hq in find_pairs(data / "pairs" / folder)
         ]
         if folder == "zfold3-small":

@@ -21,7 +21,7 @@ CHECKPOINTS = {
 # Harming a clean photo is the worst error, so a panel must be far likelier than none.
 _MAX_CHANCE_OF_NONE = 0.1
 # A checkpoint for one panel harms the captures of another; the blind one harms none.
-_MIN_SHARE_OF_KNOWN = 0.6
+_MIN_SHARE_OF_KNOWN = 0.5
 _MIN_CONTRAST = 0.004
 
 
