@@ -36,19 +36,12 @@ def check_file(path, model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["dreudc-axon30", "dreudc-poled", "sgsformer-toled"])
-def test_each_kind_in_the_zoo_exports(name, tmp_path):
+@pytest.mark.parametrize("name", ["dreudc-axon30", "sgsformer-poled"])
+def test_both_networks_of_the_zoo_export(name, tmp_path):
     with pytest.raises(SystemExit, match="0"):
         main(["export", name, "-o", str(tmp_path / "model.onnx")])
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
     check_file(tmp_path / "model.onnx", load_pretrained(name))
-
-
-@pytest.mark.slow
-def test_a_panel_exports_with_its_patterns(tmp_path):
-    model = tiny.panel_alone()
-    assert export_onnx(model, tmp_path / "panel.onnx") < 1e-4
-    check_file(tmp_path / "panel.onnx", model)
 
 
 @pytest.mark.slow

@@ -66,6 +66,16 @@ def test_plain_networks_take_their_usual_domain():
         assert restore(noise(9, 7, 3), network).shape == (9, 7, 3)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("build", [tiny.phone, tiny.guided])
+def test_a_compiled_checkpoint_keeps_its_domain(build):
+    model, mosaic = build(), noise(16, 16)
+    compiled = torch.compile(model, backend="eager")
+    compiled.forward = model.forward  # only the wrapper is under test
+    restored = restore(mosaic, compiled, cfa="RGGB")
+    np.testing.assert_allclose(restored, restore(mosaic, model, cfa="RGGB"), atol=1e-5)
+
+
 @pytest.mark.parametrize("cfa", isp.CFAS)
 @pytest.mark.parametrize("size", [(8, 12), (7, 9)])
 def test_any_order_and_white_balance_reach_the_model_as_its_own(cfa, size):

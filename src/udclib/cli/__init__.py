@@ -1,6 +1,7 @@
 """The ``udclib`` command. Each file here holds one command, and imports PyTorch only when run."""
 
 import importlib
+import io
 import sys
 from typing import Annotated
 
@@ -49,6 +50,8 @@ def _version(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line. A user's error exits with 1, Ctrl-C with 130; no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name must never end a finished run
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="udclib")
     except udclib.UDCError as error:

@@ -89,7 +89,7 @@ def restore(
         print(f"Process {index + 1} of {count}: {summary or 'no files'}.")
         torchrun.wait_for_the_others()
     elif sum(counts.values()) == counts["written"] == 1:
-        typer.echo(f"Wrote {typer.format_filename(*report.written.values())}")
+        print("Wrote", *report.written.values())
     elif sum(counts.values()) > 1 or report.skipped:
         print(f"{summary}.")
     if report.failed:

@@ -33,7 +33,7 @@ class Result:
         pixels, source = self.pixels.clip(0, 1) if self.unchanged else self.pixels, self.source
         if isinstance(source, io.Photo) and source.grey and not self.unchanged:
             grey = replace(source, alpha=None, dtype=pixels.dtype, layout="HWC")
-            pixels = np.repeat(io.to_array(pixels, grey), 3, axis=2).clip(0, 1)
+            pixels = np.asarray(io.to_array(pixels, grey)).repeat(3, axis=2).clip(0, 1)
         return io.upright(pixels, source.orientation)
 
     def write(self, path: Path, options: Options, origin: Path | None) -> None:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from udclib.errors import UDCError
+from udclib.kernels import strip_budget
 from udclib.messages import tell
 from udclib.pipeline.devices import DTYPES, Precision
 from udclib.zoo import NETWORKS, Restorer
@@ -30,6 +31,7 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a held lock
         after_in_child=_modes_lock.release,
     )
 
+_TIGHT_BUDGET = 128 << 20
 _OWN_NETWORK = (
     "A plain module must map B x 3 x H x W to the same shape. "
     "For any other, wrap it in udclib.zoo.Restorer with its Domain."
@@ -67,7 +69,8 @@ class Runner:
         # Our networks send strips of host maps to their weights. Any other must run on the host.
         network = model.network if _is_ours(model.network) else _on_host(model.network)
         split = Restorer(network, model.domain, _on_host(model.precompensation), model.residual)
-        return self._forward(split, x, torch.device("cpu"), precision)
+        with strip_budget(_TIGHT_BUDGET):
+            return self._forward(split, x, torch.device("cpu"), precision)
 
     def _forward(
         self, model: Restorer, x: Tensor, device: torch.device, precision: Precision

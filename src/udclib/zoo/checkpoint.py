@@ -83,7 +83,7 @@ def describe(restorer: Restorer) -> CheckpointConfig:
     if network is not None:
         name = next((name for name, kind in NETWORKS.items() if type(network) is kind), CUSTOM)
         arguments = (
-            {"class": type(network).__qualname__} if name == CUSTOM else asdict(network.config)  # type: ignore[arg-type]
+            {"class": type(network).__qualname__} if name == CUSTOM else asdict(network.config)  # type: ignore[call-overload]
         )
         described = NetworkConfig(name, arguments, sum(p.numel() for p in network.parameters()))
     panel = None if precompensation is None else panel_to_data(precompensation.panel)[0]

@@ -67,11 +67,13 @@ def as_restorer(model: "nn.Module | str | os.PathLike[str] | Panel") -> Restorer
 
 
 def _usual_domain(network: nn.Module) -> Domain:
-    """The paper's domain for a network that says it takes a mosaic, else sRGB."""
+    """The network's own domain; or the paper's, if it says that it takes a mosaic; else sRGB."""
+    if isinstance(domain := getattr(network, "domain", None), Domain):
+        return domain
     config = getattr(network, "config", None)
-    if "raw" not in (getattr(config, "input", None), getattr(config, "output", None)):
-        return Domain("rgb")
-    return replace(PAPER_DOMAIN, output=getattr(config, "output", "rgb"))
+    if getattr(config, "output", None) == "raw":
+        return replace(PAPER_DOMAIN, output="raw")
+    return PAPER_DOMAIN if getattr(config, "input", None) == "raw" else Domain("rgb")
 
 
 def _locate(source: str | os.PathLike[str], revision: str | None, access: hub.Access) -> Path | str:

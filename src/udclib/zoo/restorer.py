@@ -41,7 +41,9 @@ class Restorer(nn.Module):
         super().__init__()
         self.network, self.precompensation = network, precompensation
         self.domain, self.residual, self.card = domain, residual, card or Card()
-        config, has_guide = getattr(network, "config", None), hasattr(network, "make_guide")
+        config = getattr(network, "config", None)
+        # A network with a domain is itself a restorer, such as a compiled one: it guides itself.
+        has_guide = hasattr(network, "make_guide") and not hasattr(network, "domain")
         self.guided = has_guide and getattr(config, "guided", True)
         self.takes_mosaic = getattr(config, "input", "rgb" if has_guide else domain.kind) == "raw"
         if self.takes_mosaic and domain.kind != "raw":
