@@ -1,7 +1,7 @@
 """Measuring one row of the table.
 
 A topic is a module in this folder with ``def rows() -> Iterator[Row]``, which yields the results of
-:func:`compare`. It runs in a process of its own. ``SLOW = True`` leaves it out of the default table.
+:func:`compare`. It runs in a process of its own. ``SLOW = True`` keeps it for ``--all``.
 """
 
 import contextlib
