@@ -43,24 +43,29 @@ def topk(shape: Shape, heads: int, mode: str = "sparse", degenerate: bool = Fals
     from udclib.kernels.cuda.topk import triton_topk_attention
 
     torch.manual_seed(0)
-    batch, dim, height, width = shape
-    maps = {"qkv": random_map((batch, 3 * dim, height, width))}
+    dim = shape[1]
+    # Blocks pass channel slices of one map, as the light and dense cases do here.
+    maps = {name: random_map(shape) for name in ("query", "key", "value")}
+    if mode in ("light", "dense"):
+        maps = {"qkv": torch.cat(list(maps.values()), 1)}
     parameters = {"temperature": 1 + 3 * torch.rand(heads), "projection": torch.randn(dim, dim) / 4}
     settings: dict = {"guide_keys": mode in ("sparse", "dense")}
     if mode != "plain":
-        maps |= {"guide": random_map(shape), "residual": random_map(shape).contiguous()}
+        maps |= {"guide": random_map(shape), "residual": random_map(shape)}
+    if mode == "light":
+        maps["residual"] = maps["residual"].contiguous()
     if mode in ("light", "sparse"):
         parameters["blend"] = torch.randn(4)
         settings["counts"] = [max(1, dim // heads * n // (n + 1)) for n in (1, 2, 3, 4)]
     if degenerate:
-        query, key, value = maps["qkv"].chunk(3, 1)
+        query, key, value = maps["query"], maps["key"], maps["value"]
         query[:, 1], key[:, -2], value[:, 3] = 0, 0, 0
         key[:, 0, 1:], key[:, 0, :, 1:] = 0, 0  # one pixel: ties hold in any order of summing
         for tied in key, maps["guide"]:
             tied[:, 2 : dim // heads - 2] = tied[:, :1]
 
-    def form(function: Callable[..., Tensor], qkv: Tensor, **others: Tensor) -> Tensor:
-        return function(*qkv.chunk(3, 1), **others, **settings)
+    def form(function: Callable[..., Tensor], qkv: Tensor | None = None, **others: Tensor):
+        return function(*(() if qkv is None else qkv.chunk(3, 1)), **others, **settings)
 
     forms = literal_topk_attention, folded_topk_attention, triton_topk_attention
     return Case(maps, parameters, *(partial(form, function) for function in forms))

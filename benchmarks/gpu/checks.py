@@ -3,9 +3,11 @@
 The tests run these checks under Triton's interpreter, and ``python -m benchmarks.gpu`` on a GPU.
 """
 
+import contextlib
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +18,7 @@ from udclib.kernels import fast_kernels, strip_budget
 
 FP32, FP16, BF16 = torch.float32, torch.float16, torch.bfloat16
 TOLERANCES = {FP32: 1e-4, FP16: 6e-3, BF16: 3e-2}
+_TF32 = 3e-3
 
 CHECKS: dict[str, tuple[Callable[[], cases.Case], torch.dtype]] = {
     "top-k sparse fp32": (partial(cases.topk, (2, 32, 19, 23), 2), FP32),
@@ -72,11 +75,11 @@ def check_blocks(device: str, autocast: bool = False, backend: str | None = None
     blocks, x = Blocks().to(device), torch.randn(2, 16, 9, 10)
     exact_blocks = copy.deepcopy(blocks).cpu().double()
     run = torch.compile(blocks, backend=backend, fullgraph=True) if backend else blocks
-    with torch.autocast(device, BF16, autocast), torch.autograd.profiler.profile() as profile:
+    with (
+        torch.autocast(device, BF16, autocast),
+        _expecting("mix_values", "mix_patches", "normalise"),
+    ):
         result = run(x.to(device))
-    missing = {f"udclib::{name}" for name in ("topk_attention", "fsas_core", "channel_norm")}
-    if missing := missing - {event.name for event in profile.function_events}:
-        raise AssertionError(f"the blocks did not call {missing}")
     result.square().mean().backward()
     with fast_kernels(False):
         exact = exact_blocks(x.double())
@@ -89,6 +92,7 @@ def check_blocks(device: str, autocast: bool = False, backend: str | None = None
 
 
 @torch.no_grad()
+@torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 def check_strips(device: str) -> str:
     """Check inference in strips, where the top-k kernels run one by one."""
     torch.manual_seed(0)
@@ -99,6 +103,44 @@ def check_strips(device: str) -> str:
         return judge(
             {"result": _error(blocks.to(device)(x.to(device)), exact, True)}, TOLERANCES[FP32]
         )
+
+
+@torch.no_grad()
+def check_whole_block(dim: int, autocast: bool, device: str) -> str:
+    """Check a DREBlock's three-kernel form for inference, in strips of 32 rows."""
+    torch.manual_seed(0)
+    block, x, y = DREBlock(dim, 8), cases.random_map((2, dim, 35, 3)), torch.randn(2, 8)
+    for parameter in block.parameters():
+        parameter += 0.3 * torch.randn_like(parameter) * (parameter.ndim == 1)
+    with fast_kernels(False):
+        exact = copy.deepcopy(block).double()(x.double(), y.double())
+    with torch.autocast(device, BF16, autocast), strip_budget(1), _expecting("leave_block"):
+        result = block.to(device)(x.to(device), y.to(device))
+    return judge({"result": _error(result, exact, True)}, TOLERANCES[BF16] if autocast else _TF32)
+
+
+WHOLE_BLOCKS = {
+    "whole DREBlock(20) fp32": partial(check_whole_block, 20, False),
+    "whole DREBlock(128) fp32": partial(check_whole_block, 128, False),
+    "whole DREBlock(32) bf16": partial(check_whole_block, 32, True),
+}
+
+
+@contextlib.contextmanager
+def _expecting(*kernels: str) -> Iterator[None]:
+    """Raise if the plain form ran in place of any of the ``kernels``."""
+    from udclib.kernels.cuda import dre_block_pixels, fsas_patches, norm_pixels, topk_pixels
+
+    spies = {}
+    with contextlib.ExitStack() as patches:
+        for module in dre_block_pixels, fsas_patches, norm_pixels, topk_pixels:
+            for name in set(kernels) & set(vars(module)):
+                launch = getattr(module, name).__getitem__
+                spies[name] = patches.enter_context(mock.patch.object(module, name)).__getitem__
+                spies[name].side_effect = launch
+        yield
+    if skipped := [name for name in kernels if not spies[name].called]:
+        raise AssertionError(f"{skipped} did not run")
 
 
 def judge(found: dict[str, float], tolerance: float) -> str:

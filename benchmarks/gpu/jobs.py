@@ -17,6 +17,7 @@ from benchmarks.gpu import checks, timings
 
 CHECKS: dict[str, Callable[[str], str]] = {
     **{name: partial(checks.check, name) for name in checks.CHECKS},
+    **checks.WHOLE_BLOCKS,
     "blocks fp32": checks.check_blocks,
     "blocks in strips": checks.check_strips,
     "blocks, autocast and torch.compile": partial(
@@ -76,7 +77,7 @@ def _work(name: str, pipe: Connection, profile: bool) -> None:
     torch.set_num_threads(1)
     with reporting_failure():
         if name in CHECKS:
-            torch.backends.cudnn.allow_tf32 = False
+            torch.backends.cudnn.allow_tf32 = name in checks.WHOLE_BLOCKS
             pipe.send(("ok", CHECKS[name]("cuda")))
         else:
             rows, agreement = timings.TIMINGS[name]()

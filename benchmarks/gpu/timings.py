@@ -10,7 +10,7 @@ from benchmarks.baseline import like_authors
 from benchmarks.gpu import cases
 from benchmarks.gpu.checks import BF16, FP32, judge
 from benchmarks.sgsformer_literal import Literal
-from udclib.kernels import fast_kernels
+from udclib.kernels import fast_kernels, fsas
 from udclib.models import DREUDC, SGSFormer
 
 #: Rows by name. Each holds its forms by name, Triton's last.
@@ -18,14 +18,31 @@ Rows = dict[str, dict[str, Callable[[], object]]]
 #: The rows, and a check that the forms agree.
 Job = tuple[Rows, Callable[[], str]]
 
-_SECONDS_PER_FORM = 0.05
+_ROW_NAMES = {False: "forward", True: "forward + backward"}
+_SECONDS_PER_FORM = 0.1
 
 
 def operation(make: Callable[[], cases.Case], dtype: torch.dtype) -> Job:
     case = make()
+    forms = {"literal": case.literal, "plain": case.plain, "Triton": case.triton}
+    rows = _operation_rows(case, dtype, forms, (False, True))
+    return rows, partial(_agreement, rows[_ROW_NAMES[True]], dtype)
+
+
+def against_compiler(make: Callable[[], cases.Case], train: bool) -> Job:
+    """A job of its own for each graph, because compiling takes far longer than all the rest."""
+    # The compiler is not made to copy FSAS's constants to the GPU in every call.
+    fsas._ANALYSIS, fsas._SYNTHESIS = fsas._ANALYSIS.float().cuda(), fsas._SYNTHESIS.float().cuda()
+    case = make()
+    forms = {"compiled": torch.compile(case.plain, dynamic=False), "Triton": case.triton}
+    rows = _operation_rows(case, FP32, forms, (train,))
+    return rows, partial(_agreement, rows[_ROW_NAMES[train]], FP32)
+
+
+def _operation_rows(
+    case: cases.Case, dtype: torch.dtype, forms: dict[str, Callable], modes: tuple[bool, ...]
+) -> Rows:
     inputs = case.inputs("cuda", dtype)
-    forms = {"literal": case.literal, "plain": case.plain}
-    forms |= {"compiled": torch.compile(case.plain, dynamic=False), "Triton": case.triton}
 
     def run(form: Callable[..., Tensor], train: bool) -> tuple[Tensor, ...]:
         with torch.set_grad_enabled(train), fast_kernels(False):
@@ -35,11 +52,10 @@ def operation(make: Callable[[], cases.Case], dtype: torch.dtype) -> Job:
                 return result, *torch.autograd.grad(result, list(inputs.values()), result.detach())
             return (result,)
 
-    rows: Rows = {
-        row: {name: partial(run, form, train) for name, form in forms.items()}
-        for row, train in (("forward", False), ("forward + backward", True))
+    return {
+        _ROW_NAMES[train]: {name: partial(run, form, train) for name, form in forms.items()}
+        for train in modes
     }
-    return rows, partial(_agreement, rows["forward + backward"], dtype)
 
 
 def network(kind: str, shape: cases.Shape, dtype: torch.dtype, train: bool) -> Job:
@@ -69,13 +85,14 @@ def network(kind: str, shape: cases.Shape, dtype: torch.dtype, train: bool) -> J
     model.cuda().eval()
     forms = {"literal": partial(run, baseline.cuda().eval(), False)}
     forms |= {"plain": partial(run, model, False), "Triton": partial(run, model, True)}
-    rows: Rows = {"forward + backward" if train else "forward": forms}
+    rows: Rows = {_ROW_NAMES[train]: forms}
     return rows, partial(_agreement, forms, dtype)
 
 
 def _agreement(forms: dict[str, Callable], dtype: torch.dtype) -> str:
     """Compare at full size too. The plain form uses TF32 in convolutions, so this is coarse."""
-    pairs = enumerate(zip(forms["Triton"](), forms["plain"](), strict=True))
+    *_, plain, triton = forms.values()
+    pairs = enumerate(zip(triton(), plain(), strict=True))
     found = {str(i): ((a - b).float().norm() / b.float().norm()).item() for i, (a, b) in pairs}
     return "against the plain form, " + judge(found, 1e-2 if dtype == FP32 else 1e-1)
 
@@ -124,18 +141,18 @@ def busiest_kernels(function: Callable[[], object]) -> str:
     return f"busy for {-sum(us for us, _ in times):.0f} us: {parts}"
 
 
-_OPERATIONS = {
-    "top-k 1x32x1024x1024": partial(cases.topk, (1, 32, 1024, 1024), 2),
-    "FSAS 2x64x512x512": partial(cases.fsas, (2, 64, 512, 512)),
-}
+_TOPK = partial(cases.topk, (2, 32, 1024, 1024), 2)
+_FSAS = partial(cases.fsas, (2, 64, 512, 512))
 TIMINGS: dict[str, Callable[[], Job]] = {
-    **{
-        f"{name} {label}": partial(operation, make, dtype)
-        for name, make in _OPERATIONS.items()
-        for label, dtype in (("fp32", FP32), ("bf16", BF16))
-    },
-    "norm 1x32x1024x1024 fp32": partial(operation, partial(cases.norm, (1, 32, 1024, 1024)), FP32),
     "DREUDC 1024x1024 fp32": partial(network, "DREUDC", (1, 1, 1024, 1024), FP32, False),
+    "DREUDC 2048x2048 fp32": partial(network, "DREUDC", (1, 1, 2048, 2048), FP32, False),
     "DREUDC 2x512x512 bf16": partial(network, "DREUDC", (2, 1, 512, 512), BF16, True),
     "SGSFormer 1024x1024 fp32": partial(network, "SGSFormer", (1, 3, 1024, 1024), FP32, False),
+    "FSAS 2x64x512x512 fp32": partial(operation, _FSAS, FP32),
+    "FSAS 2x64x512x512 fp32, compiled inference": partial(against_compiler, _FSAS, False),
+    "FSAS 2x64x512x512 fp32, compiled training": partial(against_compiler, _FSAS, True),
+    "top-k 2x32x1024x1024 bf16": partial(operation, _TOPK, BF16),
+    "top-k 2x32x1024x1024 fp32, compiled inference": partial(against_compiler, _TOPK, False),
+    "top-k 2x32x1024x1024 fp32, compiled training": partial(against_compiler, _TOPK, True),
+    "norm 4x32x1024x1024 fp32": partial(operation, partial(cases.norm, (4, 32, 1024, 1024)), FP32),
 }

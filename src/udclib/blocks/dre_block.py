@@ -9,6 +9,7 @@ from udclib.blocks.fsas import FSAS, TEMPORARIES
 from udclib.blocks.maps import check_map, in_layout_of
 from udclib.blocks.norm import ChannelNorm
 from udclib.errors import UDCError
+from udclib.kernels import cuda
 from udclib.kernels.fsas import PATCH
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import remember_layers, use_cpu_kernels
@@ -45,8 +46,15 @@ class DREBlock(nn.Module):
             from udclib.kernels.cpu.dre_block import run_dre_block
 
             return in_layout_of(x, run_dre_block(self, x, beta).to(x.dtype))
-        plain, cost = functools.partial(self._plain, beta=beta), TEMPORARIES * self.dim
-        out = map_strips(self, plain, x, margin=PATCH, multiple=PATCH, floats_per_pixel=cost)
+        layer: nn.Module
+        layer, run = self, functools.partial(self._plain, beta=beta)
+        if cuda.accepts_whole_block(self, x):
+            from udclib.kernels.cuda import dre_block
+
+            # Naming one layer spares the strips a second, slow look at all of them.
+            layer, run = self.expand, functools.partial(dre_block.run_dre_block, self, beta=beta)
+        cost = TEMPORARIES * self.dim
+        out = map_strips(layer, run, x, margin=PATCH, multiple=PATCH, floats_per_pixel=cost)
         return in_layout_of(x, out)
 
     def attention_scale(self, x: Tensor, y: Tensor | None) -> Tensor | None:

@@ -17,25 +17,25 @@ def accepts(x):
 
 def registrations():
     """Schemas, fake tensors and autograd, by PyTorch's own test of custom operators."""
-    from udclib.kernels.cuda import fsas, norm, topk
 
     def inputs(case):
         return case.inputs("cpu", torch.float32)
 
     given = inputs(cases.topk((2, 8, 3, 2), 2))
-    maps = (x.detach().requires_grad_() for x in given["qkv"].chunk(3, 1))
+    maps = given["query"], given["key"], given["value"]
     others = (given[name] for name in ("temperature", "projection", "blend", "guide", "residual"))
     arguments = {
-        topk._forward: (*maps, *others, 0x03030202, True, torch.float32),
-        fsas._forward: (*inputs(cases.fsas((1, 4, 3, 2))).values(), 1e-5),
-        norm._forward: (*inputs(cases.norm((2, 4, 3, 2))).values(), 1e-5, torch.float32),
+        "topk_attention": (*maps, *others, 0x03030202, True, torch.float32),
+        "fsas_core": (*inputs(cases.fsas((1, 4, 3, 2))).values(), 1e-5),
+        "channel_norm": (*inputs(cases.norm((2, 4, 3, 2))).values(), 1e-5, torch.float32),
     }
-    for operator, values in arguments.items():
-        torch.library.opcheck(operator, values)
+    for name, values in arguments.items():
+        torch.library.opcheck(getattr(torch.ops.udclib, name).default, values)
 
 
 QUICK = {
     **{name: partial(checks.check, name, "cpu") for name in checks.CHECKS},
+    **{name: partial(check, "cpu") for name, check in checks.WHOLE_BLOCKS.items()},
     "blocks": partial(checks.check_blocks, "cpu"),
     "strips": partial(checks.check_strips, "cpu"),
 }

@@ -3,14 +3,17 @@
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from benchmarks.gpu.checks import CHECKS
+from udclib.blocks import DREBlock
 
 triton = pytest.importorskip("triton")
 
 KERNELS = {
     "sum_products", "mixing_matrix", "mix_values", "matrix_gradients", "pixel_gradients",
     "mix_patches", "patch_gradients", "convolution_gradients", "normalise", "norm_gradients",
+    "enter_block", "leave_block",
 }  # fmt: skip
 SHARED_MEMORY = 99 * 1024  # what a block may have on the smallest GPUs since Ampere
 
@@ -20,6 +23,8 @@ SHARED_MEMORY = 99 * 1024  # what a block may have on the smallest GPUs since Am
 def test_every_kernel_compiles(capability, monkeypatch):
     from triton.backends.compiler import GPUTarget
     from triton.runtime.jit import JITFunction
+
+    from udclib.kernels.cuda.dre_block import run_dre_block
 
     driver = SimpleNamespace(
         get_current_target=lambda: GPUTarget("cuda", capability, 32),
@@ -37,6 +42,8 @@ def test_every_kernel_compiles(capability, monkeypatch):
         case = make()
         result = case.triton(**case.inputs("cpu", dtype))
         result.backward(result.detach())
+    for dim, beta in (8, None), (128, torch.ones(1, 128)):
+        run_dre_block(DREBlock(dim), torch.ones(1, dim, 2, 2), beta)
 
     assert {kernel.name for kernel in compiled} == KERNELS
     for kernel in compiled:

@@ -5,7 +5,7 @@ import os
 import shutil
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from udclib.kernels import switch
 
@@ -13,6 +13,7 @@ from udclib.kernels import switch
 ON_BY_DEFAULT = False
 
 MAX_CHANNELS = 4096
+MAX_BLOCK_CHANNELS = 128
 MAX_HEAD_CHANNELS = 64
 MAX_BRANCHES = 7
 _DTYPES = torch.float32, torch.float16, torch.bfloat16
@@ -45,6 +46,20 @@ def accepts(x: Tensor) -> bool:
         and x.numel() > 0
         and x.shape[1] <= MAX_CHANNELS
         and torch.cuda.get_device_properties(x.device).major >= 8
+    )
+
+
+def accepts_whole_block(block: nn.Module, x: Tensor) -> bool:
+    """Whether a DREBlock may run as a whole, which is for inference and multiplies in TF32."""
+    return (
+        accepts_for_inference(x)
+        and x.shape[1] <= MAX_BLOCK_CHANNELS
+        and (
+            torch.backends.cudnn.conv.fp32_precision == "tf32"
+            or x.dtype != torch.float32
+            or torch.is_autocast_enabled(x.device.type)
+        )
+        and switch.has_own_layers(block)
     )
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from udclib.kernels.cuda import depthwise, fsas_patches
 from udclib.kernels.cuda.layout import block_for, dense, empty_map, tiles
 from udclib.kernels.cuda.norm import launch_norm, launch_norm_gradients
+from udclib.kernels.cuda.operators import Launcher, differentiable
 from udclib.kernels.fsas import PATCH
 
 _GRADIENT_TILE = 128, 32  # pixels, channels
@@ -23,29 +24,34 @@ def depthwise_fsas_core(
 
     ``hidden`` is B x 3C x H x W, ``filters`` 3C x 1 x 3 x 3, and the result B x C x H x W.
     """
-    return _forward(dense(hidden), filters, weight, bias, eps)[0]
+    return _operator(dense(hidden), filters, weight, bias, eps)[0]
 
 
-@torch.library.custom_op("udclib::fsas_core", mutates_args=())
+def launch_patches(hidden: Tensor, taps: Tensor, precise: bool) -> Tensor:
+    """The circular convolution of q and k, in fp32. Unless ``precise``, it is computed in TF32."""
+    mixed = empty_map(hidden, torch.float32, hidden.shape[1] // 3)
+    grid, sizes = _geometry(hidden)
+    fsas_patches.mix_patches[grid](hidden, taps, mixed, **sizes, PRECISE=precise)
+    return mixed
+
+
 def _forward(
     hidden: Tensor, filters: Tensor, weight: Tensor, bias: Tensor, eps: float
 ) -> tuple[Tensor, Tensor]:
     """The result, and for the backward pass the convolution of q and k in fp32."""
-    hidden, taps = dense(hidden), _taps(filters)
-    mixed, (grid, sizes) = empty_map(hidden, torch.float32, len(weight)), _geometry(hidden)
+    hidden, taps = dense(hidden), as_taps(filters)
     with torch.cuda.device_of(hidden):
-        fsas_patches.mix_patches[grid](hidden, taps, mixed, **sizes)
+        mixed = launch_patches(hidden, taps, _is_precise(hidden))
         return launch_norm(mixed, weight, bias, eps, hidden.dtype, hidden, taps), mixed
 
 
-@torch.library.custom_op("udclib::fsas_core_backward", mutates_args=())
 def _backward(
     d_result: Tensor, hidden: Tensor, filters: Tensor, weight: Tensor, bias: Tensor,
     mixed: Tensor, eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
     """The gradients of ``hidden``, of the filters as 9 x 3C, and of weight and bias as 2 x C."""
     batch, channels, height, width = hidden.shape
-    hidden, taps, (grid, sizes) = dense(hidden), _taps(filters), _geometry(hidden)
+    hidden, taps, (grid, sizes) = dense(hidden), as_taps(filters), _geometry(hidden)
     d_qkv, d_hidden = empty_map(hidden), empty_map(hidden)
     pixels, (tile, group) = batch * height * width, _GRADIENT_TILE
     terms = taps.new_empty(tiles(pixels, tile), 9, channels)
@@ -53,7 +59,9 @@ def _backward(
         d_mixed, d_affine = launch_norm_gradients(
             d_result, dense(mixed), weight, bias, eps, hidden, taps, d_qkv
         )
-        fsas_patches.patch_gradients[grid](hidden, taps, d_mixed, d_qkv, **sizes)
+        fsas_patches.patch_gradients[grid](
+            hidden, taps, d_mixed, d_qkv, **sizes, PRECISE=_is_precise(hidden)
+        )
         depthwise.convolution_gradients[(len(terms) * tiles(channels, group),)](
             d_qkv, hidden, taps, d_hidden, terms, pixels, height, width,
             STEP=channels, CHANNELS=group, TILE=tile,
@@ -61,14 +69,14 @@ def _backward(
     return d_hidden, terms.sum(0), d_affine
 
 
-@_forward.register_fake
-def _(hidden: Tensor, filters: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+def _fake_forward(
+    hidden: Tensor, filters: Tensor, weight: Tensor, *others: Any
+) -> tuple[Tensor, Tensor]:
     dim = weight.shape[0]
     return empty_map(hidden, channels=dim), empty_map(hidden, torch.float32, dim)
 
 
-@_backward.register_fake
-def _(d_result: Tensor, hidden: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:
+def _fake_backward(d_result: Tensor, hidden: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:
     d_taps = hidden.new_empty(9, hidden.shape[1], dtype=torch.float32)
     return empty_map(hidden), d_taps, d_taps.new_empty(2, d_result.shape[1])
 
@@ -80,18 +88,31 @@ def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
     ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, d_result: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+def _differentiate(
+    ctx: Any, backward: Any, d_result: Tensor | None, _: None
+) -> tuple[Tensor | None, ...]:
     if d_result is None:
         return (None,) * 5
-    d_hidden, d_taps, d_affine = _backward(d_result, *ctx.saved_tensors, ctx.eps)
+    d_hidden, d_taps, d_affine = backward(d_result, *ctx.saved_tensors, ctx.eps)
     return d_hidden, d_taps.T.contiguous().view(-1, 1, 3, 3), *d_affine.unbind(), None
 
 
-_forward.register_autograd(_differentiate, setup_context=_save)
+_operator = differentiable(
+    "fsas_core",
+    Launcher(_forward, _fake_forward),
+    Launcher(_backward, _fake_backward),
+    _save,
+    _differentiate,
+)
 
 
-def _taps(filters: Tensor) -> Tensor:
+def as_taps(filters: Tensor) -> Tensor:
+    """The filters as the kernels read them: 9 x 3C in fp32."""
     return filters.reshape(-1, 9).T.contiguous().float()
+
+
+def _is_precise(hidden: Tensor) -> bool:
+    return hidden.dtype == torch.float32  # TF32 is as precise as half-precision inputs are
 
 
 def _geometry(hidden: Tensor) -> tuple[tuple[int], dict[str, Any]]:
@@ -99,7 +120,5 @@ def _geometry(hidden: Tensor) -> tuple[tuple[int], dict[str, Any]]:
     dim = channels // 3
     group = min(block_for(dim), 32 if dim % 64 else 64)
     patches = batch * tiles(height, PATCH) * tiles(width, PATCH)
-    # One TF32 product is as precise as the half-precision inputs are.
-    precise = hidden.dtype == torch.float32
     sizes = {"height": height, "width": width, "DIM": dim, "CHANNELS": group}
-    return (patches * tiles(dim, group),), sizes | {"PRECISE": precise}
+    return (patches * tiles(dim, group),), sizes

@@ -29,6 +29,11 @@ def dense(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)
 
 
+def contiguous(*parameters: Tensor | None) -> list[Tensor | None]:
+    """Each of the ``parameters`` that is there, without gaps."""
+    return [None if x is None else x.contiguous() for x in parameters]
+
+
 def block_for(size: int) -> int:
     """The smallest tile side that holds ``size`` and that Triton can multiply."""
     return max(16, 1 << (size - 1).bit_length())

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from udclib.kernels.cuda import norm_pixels
 from udclib.kernels.cuda.layout import block_for, dense, empty_map, tiles
+from udclib.kernels.cuda.operators import Launcher, differentiable
 
 _TILE_ELEMENTS = 2048
 
@@ -17,7 +18,7 @@ _TILE_ELEMENTS = 2048
 def channel_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
     """LayerNorm over the channels of B x C x H x W. Like PyTorch's, it autocasts to fp32."""
     dtype = torch.float32 if torch.is_autocast_enabled(x.device.type) else x.dtype
-    return _forward(dense(x), weight, bias, eps, dtype)
+    return _operator(dense(x), weight, bias, eps, dtype)
 
 
 def launch_norm(
@@ -54,13 +55,11 @@ def _geometry(x: Tensor) -> tuple[tuple[int], dict[str, int]]:
     return (tiles(pixels, tile),), sizes | {"DIM": dim, "BLOCK": block, "TILE": tile}
 
 
-@torch.library.custom_op("udclib::channel_norm", mutates_args=())
 def _forward(x: Tensor, weight: Tensor, bias: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     with torch.cuda.device_of(x):
         return launch_norm(dense(x), weight, bias, eps, dtype)
 
 
-@torch.library.custom_op("udclib::channel_norm_backward", mutates_args=())
 def _backward(
     d_result: Tensor, x: Tensor, weight: Tensor, bias: Tensor, eps: float
 ) -> tuple[Tensor, Tensor]:
@@ -68,13 +67,11 @@ def _backward(
         return launch_norm_gradients(d_result, dense(x), weight, bias, eps)
 
 
-@_forward.register_fake
-def _(x: Tensor, *others: Any) -> Tensor:
+def _fake_forward(x: Tensor, *others: Any) -> Tensor:
     return empty_map(x, others[-1])
 
 
-@_backward.register_fake
-def _(d_result: Tensor, x: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+def _fake_backward(d_result: Tensor, x: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
     return empty_map(x), x.new_empty(2, x.shape[1], dtype=torch.float32)
 
 
@@ -83,9 +80,15 @@ def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
     ctx.eps = inputs[3]
 
 
-def _differentiate(ctx: Any, d_result: Tensor) -> tuple[Tensor | None, ...]:
-    d_x, d_affine = _backward(d_result, *ctx.saved_tensors, ctx.eps)
+def _differentiate(ctx: Any, backward: Any, d_result: Tensor) -> tuple[Tensor | None, ...]:
+    d_x, d_affine = backward(d_result, *ctx.saved_tensors, ctx.eps)
     return d_x, *d_affine.unbind(), None, None
 
 
-_forward.register_autograd(_differentiate, setup_context=_save)
+_operator = differentiable(
+    "channel_norm",
+    Launcher(_forward, _fake_forward),
+    Launcher(_backward, _fake_backward),
+    _save,
+    _differentiate,
+)

@@ -11,7 +11,8 @@ from udclib.kernels.cuda.depthwise import convolve, locate
 
 
 @triton.jit
-def _tile(pixels, DIM: tl.constexpr, BLOCK: tl.constexpr, TILE: tl.constexpr):
+def pixel_tile(pixels, DIM: tl.constexpr, BLOCK: tl.constexpr, TILE: tl.constexpr):
+    """This program's pixels, its channels as a row, and their offsets and mask."""
     pixel = tl.program_id(0) * TILE + tl.arange(0, TILE)
     channel = tl.arange(0, BLOCK)[None, :]
     offsets = pixel.to(tl.int64)[:, None] * DIM + channel
@@ -19,20 +20,21 @@ def _tile(pixels, DIM: tl.constexpr, BLOCK: tl.constexpr, TILE: tl.constexpr):
 
 
 @triton.jit
-def _standardise(pointers, inside, eps, DIM: tl.constexpr):
-    x = tl.load(pointers, inside, other=0.0).to(tl.float32)
+def standardise(x, inside, eps, DIM: tl.constexpr):
+    """Rows with mean 0 and variance 1, and the factor used. ``x`` is 0 where not ``inside``."""
+    x = x.to(tl.float32)
     x = tl.where(inside, x - tl.sum(x, 1)[:, None] / DIM, 0.0)
     inverse_deviation = tl.rsqrt(tl.sum(x * x, 1)[:, None] / DIM + eps)
     return x * inverse_deviation, inverse_deviation
 
 
 @triton.jit
-def _per_channel(values, channel, DIM: tl.constexpr):
+def per_channel(values, channel, DIM: tl.constexpr):
     return tl.load(values + channel, channel < DIM, other=0.0).to(tl.float32)
 
 
 @triton.jit
-def _values(hidden, taps, pixel, channel, pixels, height, width, DIM: tl.constexpr):
+def convolved_values(hidden, taps, pixel, channel, pixels, height, width, DIM: tl.constexpr):
     """The convolved v, and its offsets in ``hidden``."""
     offsets = pixel.to(tl.int64)[:, None] * 3 * DIM + 2 * DIM + channel
     y, x = locate(pixel, height, width)
@@ -47,11 +49,11 @@ def normalise(
     DIM: tl.constexpr, BLOCK: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     """``result = LayerNorm(source)``, times v if there is ``hidden``."""
-    pixel, channel, offsets, inside = _tile(pixels, DIM, BLOCK, TILE)
-    standard, _ = _standardise(source + offsets, inside, eps, DIM)
-    normal = standard * _per_channel(weight, channel, DIM) + _per_channel(bias, channel, DIM)
+    pixel, channel, offsets, inside = pixel_tile(pixels, DIM, BLOCK, TILE)
+    standard, _ = standardise(tl.load(source + offsets, inside, other=0.0), inside, eps, DIM)
+    normal = standard * per_channel(weight, channel, DIM) + per_channel(bias, channel, DIM)
     if hidden is not None:
-        normal *= _values(hidden, taps, pixel, channel, pixels, height, width, DIM)[0]
+        normal *= convolved_values(hidden, taps, pixel, channel, pixels, height, width, DIM)[0]
     tl.store(result + offsets, normal, inside)
 
 
@@ -61,13 +63,15 @@ def norm_gradients(
     eps, pixels, height, width, DIM: tl.constexpr, BLOCK: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     """``d_affine`` (tiles x 2 x DIM) gets each tile's terms for the weight and the bias."""
-    pixel, channel, offsets, inside = _tile(pixels, DIM, BLOCK, TILE)
-    standard, inverse_deviation = _standardise(source + offsets, inside, eps, DIM)
-    scale = _per_channel(weight, channel, DIM)
+    pixel, channel, offsets, inside = pixel_tile(pixels, DIM, BLOCK, TILE)
+    standard, inverse_deviation = standardise(
+        tl.load(source + offsets, inside, other=0.0), inside, eps, DIM
+    )
+    scale = per_channel(weight, channel, DIM)
     d_normal = tl.load(d_result + offsets, inside, other=0.0).to(tl.float32)
     if hidden is not None:
-        v, v_offsets = _values(hidden, taps, pixel, channel, pixels, height, width, DIM)
-        normal = standard * scale + _per_channel(bias, channel, DIM)
+        v, v_offsets = convolved_values(hidden, taps, pixel, channel, pixels, height, width, DIM)
+        normal = standard * scale + per_channel(bias, channel, DIM)
         tl.store(d_qkv + v_offsets, d_normal * normal, inside)
         d_normal *= v
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from udclib.errors import UDCError
 from udclib.kernels.cuda import topk_matrix, topk_pixels
-from udclib.kernels.cuda.layout import as_table, block_for, empty_map, tiles
+from udclib.kernels.cuda.layout import as_table, block_for, contiguous, empty_map, tiles
+from udclib.kernels.cuda.operators import Launcher, differentiable
 
 Table = tuple[Tensor | None, int]
 _ABSENT: Table = (None, 0)
@@ -35,7 +36,7 @@ def triton_topk_attention(
     dtype = _result_dtype(value, guide, residual)
     packed = sum(min(count, 255) << 8 * branch for branch, count in enumerate(counts))
     tensors = query, key, value, temperature, projection, blend, guide
-    return _forward(*tensors, residual, packed, guide_keys and guide is not None, dtype)[0]
+    return _operator(*tensors, residual, packed, guide_keys and guide is not None, dtype)[0]
 
 
 def triton_gram_statistics(
@@ -59,7 +60,6 @@ def triton_apply_mixing(
         return _mix_values(matrix, value, guides, residual, _result_dtype(value, guide, residual))
 
 
-@torch.library.custom_op("udclib::topk_attention", mutates_args=())
 def _forward(
     query: Tensor, key: Tensor, value: Tensor, temperature: Tensor, projection: Tensor,
     blend: Tensor | None, guide: Tensor | None, residual: Tensor | None,
@@ -73,21 +73,21 @@ def _forward(
     with torch.cuda.device_of(query):
         statistics = _sum_products(query, as_table(key), guides if guide_keys else _ABSENT, heads)
         topk_matrix.mixing_matrix[(batch * heads,)](
-            statistics, *_parameters(temperature, projection, blend), counts, matrix,
+            statistics, *contiguous(temperature, projection, blend), counts, matrix,
             **sizes, BRANCHES=_branches(blend),
         )  # fmt: skip
         return _mix_values(matrix, value, guides, residual, dtype), statistics, matrix
 
 
-@_forward.register_fake
-def _(query: Tensor, key: Tensor, value: Tensor, temperature: Tensor, *others: Any) -> Any:
+def _fake_forward(
+    query: Tensor, key: Tensor, value: Tensor, temperature: Tensor, *others: Any
+) -> Any:
     batch, dim, heads = *query.shape[:2], temperature.shape[0]
     block = block_for(int(dim // heads))
     statistics = query.new_empty(batch, heads, block + 2, block, dtype=torch.float32)
     return empty_map(value, others[-1]), statistics, statistics.new_empty(batch, dim, dim)
 
 
-@torch.library.custom_op("udclib::topk_attention_backward", mutates_args=())
 def _backward(
     d_result: Tensor, query: Tensor, key: Tensor, value: Tensor, temperature: Tensor,
     projection: Tensor, blend: Tensor | None, guide: Tensor | None,
@@ -103,7 +103,7 @@ def _backward(
     with torch.cuda.device_of(query):
         d_matrix = _sum_products(d_result, values, guides, heads, within_head=False)
         topk_matrix.matrix_gradients[(batch * heads,)](
-            statistics, *_parameters(temperature, projection, blend), counts, d_matrix,
+            statistics, *contiguous(temperature, projection, blend), counts, d_matrix,
             d_statistics, *gradients[3:6], **sizes, BRANCHES=_branches(blend),
         )  # fmt: skip
         topk_pixels.pixel_gradients[(batch * tiles(height * width, _TILE) * heads,)](
@@ -134,8 +134,10 @@ def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
     ctx.mark_non_differentiable(*output[1:])
 
 
-def _differentiate(ctx: Any, d_result: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-    gradients = _backward(d_result, *ctx.saved_tensors, *ctx.settings)
+def _differentiate(
+    ctx: Any, backward: Any, d_result: Tensor, *_: Tensor
+) -> tuple[Tensor | None, ...]:
+    gradients = backward(d_result, *ctx.saved_tensors, *ctx.settings)
     gradients[3:6] = (terms.sum(0) for terms in gradients[3:6])
     gradients += [d_result, None, None, None]
     return tuple(
@@ -143,8 +145,13 @@ def _differentiate(ctx: Any, d_result: Tensor, *_: Tensor) -> tuple[Tensor | Non
     )
 
 
-_backward.register_fake(_empty_gradients)
-_forward.register_autograd(_differentiate, setup_context=_save)
+_operator = differentiable(
+    "topk_attention",
+    Launcher(_forward, _fake_forward),
+    Launcher(_backward, _empty_gradients),
+    _save,
+    _differentiate,
+)
 
 
 def _sum_products(
@@ -201,7 +208,3 @@ def _branches(blend: Tensor | None) -> int:
 
 def _optional_table(x: Tensor | None) -> Table:
     return _ABSENT if x is None else as_table(x)
-
-
-def _parameters(*tensors: Tensor | None) -> list[Tensor | None]:
-    return [None if x is None else x.contiguous() for x in tensors]
