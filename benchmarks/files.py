@@ -87,7 +87,7 @@ def _format_rows(name: str, size: str, photo: np.ndarray, folder: Path) -> Itera
 
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        for size, shape in SIZES.items():
-            photo = _photo(*shape)
+        for size in ("0.07 MP", "12 MP"):
+            photo = _photo(*SIZES[size])
             for name in _FORMATS:
                 yield from _format_rows(name, size, photo, Path(folder))

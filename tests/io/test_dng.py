@@ -112,13 +112,15 @@ def test_lens_warps_are_passed_on_and_other_opcodes_are_named(path, caplog):
         assert tiff.pages.first.tags["OpcodeList3"].value == warp
 
 
-@pytest.mark.parametrize(("cfa", "shift"), [("RGGB", 0), ("GBRG", 0), ("BGGR", 1)])
-def test_quad_bayer_is_binned(path, caplog, cfa, shift):
-    light, block = sample(scene(), cell(cfa)), np.ones((2, 2), int)
+@pytest.mark.parametrize(
+    ("cfa", "shift", "side"), [("RGGB", 0, 2), ("GBRG", 0, 2), ("BGGR", 1, 2), ("GRBG", 2, 3)]
+)
+def test_quad_bayer_is_binned(path, caplog, cfa, shift, side):
+    light, block = sample(scene(), cell(cfa)), np.ones((side, side), int)
     data = np.pad(np.kron(counts(light), block).astype(np.uint16), (shift, 0))
     raw = io.read_image(make_dng(path, data, np.roll(np.kron(cell(cfa), block), shift, (0, 1))))
     assert raw.cfa == cfa and abs(raw.pixels - light).max() < STEP
-    assert "quad Bayer" in caplog.text
+    assert f"binned {side}x{side}" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -188,6 +188,13 @@ def test_encoding_tags(tmp_path, suffix, pixels):
     assert io.read_image(tmp_path / f"c{suffix}").encoding == ("srgb" if suffix == ".jpg" else None)
 
 
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_a_jpeg_stays_srgb_in_other_formats(tmp_path, suffix):
+    Image.fromarray(SMOOTH).save(tmp_path / "a.jpg")
+    copy(tmp_path / "a.jpg", tmp_path / f"b{suffix}")
+    assert io.read_image(tmp_path / f"b{suffix}").encoding == "srgb"
+
+
 def test_png_chunks_are_kept(tmp_path):
     info = PngImagePlugin.PngInfo()
     info.add(b"gAMA", struct.pack(">I", 100_000))

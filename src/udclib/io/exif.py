@@ -104,7 +104,7 @@ def read_exif(source: bytes | Path | None) -> tuple[bytes | None, int]:
     except _DAMAGE as error:
         tell(f"An image's EXIF is damaged and is left out ({error}).")
         block = None
-    return block, int(orientation) if orientation in range(1, 9) else 1
+    return block, int(orientation) if orientation and orientation in range(1, 9) else 1
 
 
 def edit_exif(block: bytes | None, orientation: int, without: tuple[int, ...] = ()) -> Image.Exif:

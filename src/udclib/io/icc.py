@@ -29,6 +29,10 @@ def profile_encoding(icc: bytes) -> Encoding:
     return "linear" if shown.mean() > 175 else "srgb"  # half the light shows as 188
 
 
+def srgb_profile() -> bytes:
+    return imagecodecs.cms_profile("srgb")
+
+
 def linear_profile(grey: bool) -> bytes:
     """A profile for linear light with sRGB's primaries."""
     if grey:
@@ -56,5 +60,5 @@ def cmyk_to_srgb(inks: np.ndarray, icc: bytes | None) -> np.ndarray:
 
 
 def _to_srgb(samples: np.ndarray, icc: bytes, space: str) -> np.ndarray:
-    srgb = imagecodecs.cms_profile("srgb")
+    srgb = srgb_profile()
     return imagecodecs.cms_transform(samples, icc, srgb, colorspace=space, outcolorspace="rgb")

@@ -10,7 +10,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from udclib.errors import UDCError
 from udclib.io.exif import add_exif_to_tiff, edit_exif
-from udclib.io.icc import cmyk_to_srgb
+from udclib.io.icc import cmyk_to_srgb, srgb_profile
 from udclib.io.images import Metadata, TiffTag
 from udclib.io.pixels import check_size, from_float, full_scale, to_float
 from udclib.io.tagging import photo_metadata
@@ -104,6 +104,7 @@ def write_directory(
 
 def write_tiff(path: Path, samples: np.ndarray, metadata: Metadata, quality: int) -> None:
     channels = samples.shape[2]
+    needs_tag = metadata.encoding == "srgb" and channels > 2
     write_directory(
         path,
         samples,
@@ -111,5 +112,5 @@ def write_tiff(path: Path, samples: np.ndarray, metadata: Metadata, quality: int
         [(_XMP_TAG, 1, len(metadata.xmp), metadata.xmp)] if metadata.xmp else [],
         photometric="rgb" if channels > 2 else "minisblack",
         extrasamples=["unassalpha"] if channels in (2, 4) else None,
-        iccprofile=metadata.icc,
+        iccprofile=metadata.icc or (srgb_profile() if needs_tag else None),
     )
