@@ -35,7 +35,8 @@ def test_threads_give_the_same_pixels(tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks its workers")
 def test_libraw_does_not_hang_in_a_forked_worker(tmp_path, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):  # LibRaw may share PyTorch's OpenMP
+        monkeypatch.setenv(name, "2")
     light = scene(600, 600).clip(0.05, 0.4)
     path = make_dng(tmp_path / "a.dng", counts(sample(light, X_TRANS)), X_TRANS)
     assert subprocess.run([sys.executable, "-c", READ_AFTER_FORK, path]).returncode == 0
