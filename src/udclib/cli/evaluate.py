@@ -52,10 +52,10 @@ def evaluate(
     # The library checks these names.
     data_set: dict[str, Any] = {"layout": layout, "subset": subset, "split": split, "cfa": cfa}
     restoring: dict[str, Any] = {"encoding": encoding, "device": device, "precision": precision}
-    listed = open_pairs(pairs, **data_set)
     result = evaluation.evaluate(
         model,
-        listed.only(only) if only else listed,
+        open_pairs(pairs, **data_set),
+        only=only or (),
         protocol=protocol,
         metrics=metrics.lower().replace(",", " ").split(),
         region=region,

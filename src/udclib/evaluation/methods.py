@@ -82,7 +82,7 @@ class FolderMethod:
 
     def covered(self, pairs: PairSet) -> PairSet:
         """The pairs that have an output."""
-        if not (names := [name for name in pairs.names if file_key(name) in self.files]):
+        if not (names := [name for name in pairs.names if _file_key(name) in self.files]):
             raise UDCError(
                 f"{self.folder} is not a checkpoint, and has no output named like any of the pairs "
                 f"(such as {pairs.names[0]}.png)."
@@ -90,7 +90,7 @@ class FolderMethod:
         return pairs.only(names)
 
     def __call__(self, pair: Pair) -> Images:
-        path = self.files[file_key(pair.name)]
+        path = self.files[_file_key(pair.name)]
         image = io.read_image(path, cfa=pair.cfa)
         if isinstance(image, io.Photo) and image.hdr:
             raise UDCError(f"{path} holds linear HDR. Tone map it as its ground truth is scored.")
@@ -110,7 +110,7 @@ class FolderMethod:
         return images
 
 
-def file_key(name: str) -> str:
+def _file_key(name: str) -> str:
     """The key of a pair's name among a folder's images by stem."""
     return _stem(Path(f"{name}.png"))
 

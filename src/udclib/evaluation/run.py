@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from udclib import io, isp
 from udclib.atomic import refuse_existing
-from udclib.datasets import Pair, PairSet, open_pairs
+from udclib.datasets import Pair, PairSet, open_pairs, with_masks
 from udclib.errors import UDCError
 from udclib.evaluation import report
-from udclib.evaluation.areas import Area, Region
 from udclib.evaluation.methods import FolderMethod, Images, ModelMethod
 from udclib.evaluation.protocols import Protocol
+from udclib.evaluation.region import Region, scored_pixels
 from udclib.evaluation.results import Evaluation, ImageScores
 from udclib.evaluation.scoring import Scorer
 from udclib.io.folders import INPUT_SUFFIXES
@@ -34,6 +34,7 @@ def evaluate(
     *,
     protocol: Protocol | str = "standard",
     metrics: Sequence[str] = ("psnr", "ssim"),
+    only: Sequence[str] = (),
     region: Region | None = None,
     mask: PathLike | None = None,
     match_gain: bool = False,
@@ -54,8 +55,10 @@ def evaluate(
     :param model: Anything that ``restore`` takes, or a folder of images named like the pairs.
     :param pairs: A folder with ``LQ/`` and ``HQ/``, or what `udclib.datasets.open_pairs` returns.
     :param protocol: A name in :data:`PROTOCOLS`, or your own :class:`Protocol`.
+    :param only: The names of the pairs to score, if not all.
     :param region: Score only this rectangle: left, top, width and height in pixels.
-    :param mask: Score only what is white in this picture, or in a folder's picture of each name.
+    :param mask: Score only what is white in this picture, or in a folder's pictures named as
+        the pairs are.
     :param encoding: That of the RGB pairs. By default what they say, else the model's.
     :param csv: Write each pair's scores there.
     :param html: Write a self-contained report with before/after sliders there.
@@ -69,8 +72,10 @@ def evaluate(
         if path.is_dir() or path.suffix.lower() in INPUT_SUFFIXES:
             raise UDCError(f"{path} is a folder or an image. Name a .csv or .html file.")
         refuse_existing(path, overwrite)
-    device, area = pick_device(device, model), Area(region, mask)
+    device = pick_device(device, model)
     listed = open_pairs(pairs) if isinstance(pairs, str | os.PathLike) else PairSet.of(pairs)
+    listed = listed if mask is None else with_masks(listed, mask)
+    listed = listed.only(only) if only else listed
     if not listed:
         raise UDCError("There are no pairs to score.")
     method, chosen, notices = _choose_method(model, listed, device, precision)
@@ -83,12 +88,13 @@ def evaluate(
         device=device,
     )
 
-    scores, pictures, how = [], [], scorer.describe() + area.describe()
+    scores: list[ImageScores] = []
+    pictures: list[report.Pictures] = []
     with progress_bar("Evaluating", len(chosen), progress) as advance:
         for pair in chosen:
             pair = replace(pair, encoding=encoding or pair.encoding)
             try:
-                scored = area.of(pair)
+                scored = scored_pixels(pair, region)
                 images = method(pair)
                 scores.append(_score(pair.name, images, scored, scorer))
             except UDCError as error:
@@ -96,11 +102,15 @@ def evaluate(
             if html is not None and len(pictures) < report.MAX_SLIDERS:
                 pictures.append(_pictures(images, pair))
             advance()
+    how = scorer.describe()
+    if region is not None:
+        how += "; region {2} x {3} at ({0}, {1})".format(*region)
+    if mask is not None:
+        how += f"; masked by {Path(mask).name}"
     if images.domain.output == "raw":
         how += "; on the four Bayer planes"
 
-    name = os.fspath(model) if isinstance(model, str | os.PathLike) else _class_name(model)
-    evaluation = Evaluation(name, how, tuple(scores), *method.size(), notices)
+    evaluation = Evaluation(_name(model), how, tuple(scores), *method.size(), notices)
     if csv is not None:
         evaluation.write_csv(csv, overwrite)
     if html is not None:
@@ -152,6 +162,8 @@ def _pictures(images: Images, pair: Pair) -> report.Pictures:
     return report.Pictures(*map(show, images[:3]))
 
 
-def _class_name(model: object) -> str:
+def _name(model: object) -> str:
+    if isinstance(model, str | os.PathLike):
+        return "/".join(Path(model).parts[-2:])  # reports get shared, and whole paths are private
     network = getattr(model, "network", None)
     return type(network if isinstance(network, nn.Module) else model).__name__
