@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from udclib.blocks.caab import CAAB
 from udclib.blocks.layers import pointwise
-from udclib.blocks.maps import check_map
+from udclib.blocks.maps import check_map, in_layout_of
 from udclib.errors import UDCError
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import remember_layers, use_cpu_kernels
@@ -33,7 +33,7 @@ class Refine(nn.Module):
         total = None
         for level in reversed(range(len(maps))):
             total = self.accumulate(level, maps[level], total)
-        return self.caab(total)
+        return in_layout_of(maps[0], self.caab(total))
 
     def accumulate(self, level: int, x: Tensor, coarser: Tensor | None) -> Tensor:
         """Add one level's map to the sum of the ``coarser`` ones, which a decoder can then free."""

@@ -104,7 +104,7 @@ class SGSFormer(nn.Module):
             raise UDCError(
                 f"The guide must have the image's shape, {tuple(image.shape)}, not {found}."
             )
-        features = self.guide_stem(guide.to(image.dtype))
+        features = self.guide_stem(guide.to(image))
         guides = [self.guide_transforms[0](features)]
         for level in range(1, LEVELS):
             features = self.guide_downs[level - 1](features)

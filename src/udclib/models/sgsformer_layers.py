@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udclib.blocks.layers import pointwise
+from udclib.blocks.maps import channels_last
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import is_tracing, remember_layers, use_cpu_kernels
 
@@ -28,7 +29,7 @@ class Stem(nn.Module):
             length = image.shape[axis]
             if is_tracing() or length % self.multiple:
                 image = image.index_select(axis, mirrored(length, self.multiple, image.device))
-        cells = _channels_last(F.pixel_unshuffle(image, self.cell) if self.cell > 1 else image)
+        cells = channels_last(F.pixel_unshuffle(image, self.cell) if self.cell > 1 else image)
         cost = self.conv.in_channels + self.conv.out_channels
         return map_strips(self, self.conv, cells, margin=1, floats_per_pixel=cost)
 
@@ -82,11 +83,7 @@ class Up(nn.Module):
         return map_strips(self, self._merge, x, skip, margin=0, floats_per_pixel=cost // 2)
 
     def _enlarge(self, x: Tensor) -> Tensor:
-        return _channels_last(F.pixel_shuffle(self.conv(x), 2))
+        return channels_last(F.pixel_shuffle(self.conv(x), 2))
 
     def _merge(self, x: Tensor, skip: Tensor) -> Tensor:
         return self.merge(torch.cat([x, skip], dim=1))
-
-
-def _channels_last(x: Tensor) -> Tensor:
-    return x.contiguous(memory_format=torch.channels_last)

@@ -52,7 +52,7 @@ def attention_stage(
     def run(image: int, *tile: Any) -> None:
         _mix(*tile, guides[image], mode, *weights, matrices[image])
 
-    return Stage(run, 1, 8 * layer.dim + 3 * LANES)
+    return Stage(run, 1, 7 * layer.dim + 3 * LANES)  # the ring, and a row of values
 
 
 def _guide_mode(layer: Any) -> int:
@@ -77,11 +77,9 @@ def _statistics(
     """What ``gram_statistics`` returns. Tiles are added in fp64, in a fixed order."""
     dim, heads, size = layer.dim, layer.heads, layer.dim // layer.heads
     weights = _pack_features(layer, layer.query_key, norm)
-    floats = SPAN * (11 * dim + 3 * LANES)
-    rows, columns = (
-        np.arange(dim)[:, None],
-        np.arange(dim)[:, None] // size * size + np.arange(size),
-    )
+    floats = SPAN * (11 * dim + 3 * LANES)  # the ring, and a row each of queries and keys
+    rows = np.arange(dim)[:, None]
+    columns = rows // size * size + np.arange(size)  # the keys of each query's own head
 
     def run(tile: tuple[int, Box]) -> Array:
         image, box = tile
@@ -177,18 +175,10 @@ def _add_products(query: Pointer, key: Pointer, count: int, dim: int, out: Point
     a = b = c = d = e = f = g = h = splat(0.0)
     for _ in range(count):
         k = load(key, 0)
-        a, b, c, d = (
-            fma(query[0], k, a),
-            fma(query[1], k, b),
-            fma(query[2], k, c),
-            fma(query[3], k, d),
-        )
-        e, f, g, h = (
-            fma(query[4], k, e),
-            fma(query[5], k, f),
-            fma(query[6], k, g),
-            fma(query[7], k, h),
-        )
+        a, b = fma(query[0], k, a), fma(query[1], k, b)
+        c, d = fma(query[2], k, c), fma(query[3], k, d)
+        e, f = fma(query[4], k, e), fma(query[5], k, f)
+        g, h = fma(query[6], k, g), fma(query[7], k, h)
         query, key = query + dim, key + dim
     for row, total in enumerate((a, b, c, d, e, f, g, h)):
         _accumulate(out, row * dim, total)

@@ -42,7 +42,7 @@ def gdfn_stage(layer: Any, norm: nn.LayerNorm | None = None) -> Stage:
         ),
         *map(pack, np.split(values(expand.depthwise.weight), 2)),
     )
-    floats = 8 * wide + layer.dim + 4 * LANES
+    floats = 8 * wide + layer.dim + 4 * LANES  # the ring, two rows, and a normalised one
     return Stage(lambda _, *tile: _gdfn(*tile, *weights), layer.margin, floats)
 
 
@@ -93,7 +93,7 @@ def mgfn_stage(layer: Any, norm: nn.LayerNorm | None = None) -> Stage:
         # The layer reads [q, p] here and the kernel [p, q], so both sets of weights turn by half.
         pack(np.roll(values(layer.coarse_again.weight), layer.hidden // 2, axis=0)),
     )
-    floats = 21 * padded(layer.hidden) + layer.dim + 32 * LANES
+    floats = 21 * padded(layer.hidden) + layer.dim + 32 * LANES  # both rings, and the rows
     return Stage(lambda _, *tile: _mgfn(*tile, *weights), layer.margin, floats)
 
 

@@ -32,7 +32,7 @@ def tiles_of(x: Array, margin: int) -> list[tuple[int, Box]]:
     batch, height, width, _ = x.shape
     columns = SPAN - 2 * margin
     lefts = range(0, width, columns)
-    ranges = split_rows(height, multiple=8 * margin or 1, most=_ROWS, copies=batch * len(lefts))
+    ranges = split_rows(height, multiple=8 * margin, most=_ROWS, copies=batch * len(lefts))
     return [
         (image, (*rows, left, min(left + columns, width)))
         for image in range(batch)
