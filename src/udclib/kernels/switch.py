@@ -62,6 +62,7 @@ def use_cpu_kernels(module: nn.Module, *inputs: Tensor) -> bool:
     """
     return (
         kernels_enabled()
+        and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
         and all(_is_ordinary(x, _input_types()) and x.numel() > 0 for x in inputs)
         and is_inference(module, *inputs)
         and torch.autograd.forward_ad._current_level < 0

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from torch import nn
 
-from udclib.kernels.cpu.jit import helper, kernel
+from udclib.kernels.cpu.jit import helper, inline, kernel
 from udclib.kernels.cpu.maps import Array, new_map, values
 from udclib.kernels.cpu.matmul import matmul_taps, pack
 from udclib.kernels.cpu.pixels import clear, copy_pixels, gelu_in_place, padded
@@ -19,7 +19,7 @@ from udclib.kernels.cpu.simd import (
     store,
     store_first,
 )
-from udclib.kernels.cpu.winograd import POINTS, TILE, convolve_tiles, transform_weights
+from udclib.kernels.cpu.winograd import POINTS, TILE, Region, convolve_tiles, transform_weights
 from udclib.kernels.cpu.workers import run_jobs, scratch, split_rows
 
 Layout = Literal["plain", "unshuffle", "shuffle", "shuffle_planar"]
@@ -127,46 +127,83 @@ def _convolve_rows(
     add: bool,
     memory: Array,
 ) -> None:
-    inputs, outputs = padded(x.shape[2]), layers.shape[1] * LANES
+    channels, width, taps = x.shape[2], len(placement.columns), len(offsets)
+    inputs, outputs = padded(channels), layers.shape[1] * LANES
     window_row, result_row = (stride * _COLUMNS + 2) * inputs, _COLUMNS * outputs
     window = address(memory)
     result = window + (stride * _ROWS + 2) * window_row
     work = result + _ROWS * result_row
-    width, border, taps = len(placement.columns), int(len(offsets) > 1), address(offsets)
-    in_place = border == 0  # a 1 x 1 convolution needs no padded copy
-    for top in range(start, stop, _ROWS):
+    # A 1 x 1 convolution needs no padded window, so it can go through memory in order.
+    block_rows, winograd = _ROWS if taps > 1 else 1, len(layers) == POINTS
+    straight_to_out = placement.run == outputs and not add and not winograd
+    for top in range(start, stop, block_rows):
         for left in range(0, width, _COLUMNS):
-            rows, columns = min(_ROWS, stop - top), min(_COLUMNS, width - left)
+            rows, columns = min(block_rows, stop - top), min(_COLUMNS, width - left)
             down, across = -(-rows // TILE), -(-columns // TILE)
-            for i in range(0 if in_place else stride * TILE * down + 2 * border):
-                y, count = stride * top - border + i, stride * TILE * across + 2 * border
-                read_row(x, y, stride * left - border, count, window + i * window_row)
-            if len(layers) == POINTS:
-                convolve_tiles(window, window_row, layers, result, result_row, down, across, work)
+            source, step = address(x[stride * top, stride * left]), stride * channels
+            if taps > 1:
+                source, step = window, stride * inputs
+                for i in range(stride * TILE * down + 2):
+                    y, count = stride * top - 1 + i, stride * TILE * across + 2
+                    _read_row(x, y, stride * left - 1, count, window + i * window_row)
+            if winograd:
+                soon = _needed_soon(x, earlier, out, placement, top, left, rows, columns, add)
+                convolve_tiles(
+                    window, window_row, layers, result, result_row, down, across, work, soon
+                )
             for i in range(rows):
-                row = result + i * result_row
-                if len(layers) == 1:
-                    source, step = window + stride * i * window_row, stride * inputs
-                    if in_place:
-                        source, step = (
-                            address(x[stride * (top + i), stride * left]),
-                            stride * x.shape[2],
-                        )
+                place = placement.rows[top + i]
+                old, new = address(earlier) + place, address(out) + place
+                row = new + left * outputs if straight_to_out else result + i * result_row
+                if not winograd:
+                    pixels = source + stride * i * window_row
                     matmul_taps(
-                        source, step, taps, len(offsets), layers[0], row, outputs, columns, False
+                        pixels,
+                        step,
+                        address(offsets),
+                        taps,
+                        layers[0],
+                        row,
+                        outputs,
+                        columns,
+                        False,
                     )
                 if slope != 1:
                     for at in range(0, columns * outputs, LANES):
                         store(row, at, maximum(load(row, at), load(row, at) * slope))
                 if gelu:
                     gelu_in_place(row, columns * outputs)
-                at = placement.rows[top + i]
-                old, new = address(earlier) + at, address(out) + at
-                _write_row(row, outputs, old, new, placement, left, columns, add)
+                if not straight_to_out:
+                    _write_row(row, outputs, old, new, placement, left, columns, add)
+
+
+@inline
+def _needed_soon(
+    x: Array,
+    earlier: Array,
+    out: Array,
+    placement: _Placement,
+    top: int,
+    left: int,
+    rows: int,
+    columns: int,
+    add: bool,
+) -> tuple[Region, Region, Region]:
+    """The next block's input, and about where this block's output goes."""
+    _, width, channels = x.shape
+    following = address(x) + ((top - 1) * width + left + _COLUMNS) * channels
+    corner = placement.rows[top] + placement.columns[left]
+    step = placement.rows[2] // 2 if len(placement.rows) > 2 else 0
+    length = placement.columns[left + columns - 1] - placement.columns[left]
+    return (
+        (following, width * channels, rows + 2, _COLUMNS * channels),
+        (address(out) + corner, step, rows, length),
+        (address(earlier) + corner, step, rows * add, length),
+    )
 
 
 @helper
-def read_row(x: Array, y: int, left: int, count: int, out: Pointer) -> None:
+def _read_row(x: Array, y: int, left: int, count: int, out: Pointer) -> None:
     """Copy ``x[y, left : left + count]`` to padded pixels, with zeros outside the image."""
     height, width, channels = x.shape
     size = padded(channels)

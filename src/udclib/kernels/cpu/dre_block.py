@@ -28,6 +28,7 @@ from udclib.kernels.cpu.pixels import (
     padded,
 )
 from udclib.kernels.cpu.simd import (
+    CACHE_LINE,
     LANES,
     Pointer,
     Vector,
@@ -43,7 +44,6 @@ from udclib.kernels.cpu.workers import run_jobs, scratch, split_rows
 _PATCH = 8
 _AREA = _PATCH * _PATCH
 _COLUMNS = 32
-_CACHE_LINE = 16  # floats
 _QKV = 3 * LANES  # a pixel of one channel group: a vector each of q, k and v
 
 
@@ -155,7 +155,7 @@ def _run_column(
             _clear_outside(hidden, _QKV, 10, span, top - 1, left - 1, height, width)
             # Rows are too short for the processor to see the next ones coming.
             for i in range(group, _PATCH, wide // LANES):
-                for at in range(0, span * dim, _CACHE_LINE):
+                for at in range(0, span * dim, CACHE_LINE):
                     prefetch(address(x), ((top + _PATCH + 1 + i) * width + left - 1) * dim + at)
                     prefetch(address(out), ((top + i) * width + left) * dim + at)
             if top >= start:

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import hashlib
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from typing import Any
 from numba import types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.registry import CPUDispatcher
+
+from udclib.messages import tell
 
 _OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
@@ -48,22 +51,38 @@ class _Dispatcher(CPUDispatcher):
 class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        # Numba watches the kernel's own file only, but its helpers are compiled into it.
-        stamp = _source_stamp(Path(function.__code__.co_filename))
-        self._cache_file = IndexDataCacheFile(self.cache_path, self._impl.filename_base, stamp)
+        # Numba watches the kernel's own source file only, but its helpers are compiled into it.
+        self._stamp = _source_stamp(Path(function.__code__.co_filename))
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        # Numba would first import all of its NumPy support, which finished code does not need.
+        self._choose_file(sig, target_context.codegen())
         try:
-            return self._load_overload(sig, target_context)
+            # The base class would first import all of Numba's NumPy support, to no purpose.
+            loaded = self._load_overload(sig, target_context)
         except Exception:  # a damaged file: compile again, and replace it
+            loaded = None
             with contextlib.suppress(OSError):
                 self.flush()
-            return None
+        if loaded is None:
+            _explain_the_wait()
+        return loaded
 
     def save_overload(self, sig: Any, data: Any) -> None:
+        self._choose_file(sig, data.codegen)
         with contextlib.suppress(OSError):  # a full disk costs time, not the result
             super().save_overload(sig, data)
+
+    def _choose_file(self, sig: Any, codegen: Any) -> None:
+        # A file for each signature and processor: processes that share one can mix up its entries.
+        variant = hashlib.sha256(repr((sig, codegen.magic_tuple())).encode()).hexdigest()[:12]
+        name = f"{self._impl.filename_base}-{variant}"
+        self._cache_file = IndexDataCacheFile(self.cache_path, name, self._stamp)
+
+
+@functools.cache
+def _explain_the_wait() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        tell("Compiling the CPU kernels for this machine. Later runs start at once.")
 
 
 @functools.cache

@@ -25,9 +25,8 @@ def new_map(*shape: int) -> Array:
     size, spares = 4 * math.prod(shape) + _CACHE_LINE, spare_buffers.get()
     if spares is None or size < _LARGE:
         return aligned_empty(*shape)
-    while spares and len(spares[-1]) != size:
-        spares.pop()
-    buffer = spares.pop() if spares else np.empty(size, np.uint8)
+    spare = spares.pop() if spares else None
+    buffer = spare if spare is not None and len(spare) == size else np.empty(size, np.uint8)
     array = _view(buffer, shape)
     weakref.finalize(array.base, _give_back, weakref.ref(spares), buffer)
     return array

@@ -25,6 +25,7 @@ FEATURES = set(
     (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 )
 LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx" in FEATURES else 4
+CACHE_LINE = 16  # floats
 REGISTERS = 32 if LANES == 16 or platform.machine().lower() in ("arm64", "aarch64") else 16
 
 FLOAT, INT32 = ir.FloatType(), ir.IntType(32)

@@ -8,7 +8,20 @@ from udclib.kernels.cpu.jit import helper, inline, kernel
 from udclib.kernels.cpu.maps import Array, aligned_empty
 from udclib.kernels.cpu.matmul import matmul
 from udclib.kernels.cpu.pixels import padded
-from udclib.kernels.cpu.simd import LANES, Pointer, address, fma, load, stack, store
+from udclib.kernels.cpu.simd import (
+    CACHE_LINE,
+    LANES,
+    Pointer,
+    address,
+    fma,
+    load,
+    prefetch,
+    stack,
+    store,
+)
+
+#: Rows in memory: the first one, the floats between them, their number and their length.
+Region = tuple[Pointer, int, int, int]
 
 TILE = 4
 POINTS = 36
@@ -50,11 +63,12 @@ def convolve_tiles(
     rows: int,
     columns: int,
     work: Pointer,
+    soon: tuple[Region, ...],
 ) -> None:
     """Compute ``rows`` x ``columns`` tiles of padded pixels; ``x`` has a border of one pixel.
 
     ``x_row`` and ``out_row`` are the floats in a row. ``work`` has ``POINTS + 1`` input pixels and
-    as many output pixels for each tile.
+    as many output pixels for each tile. The regions ``soon`` are prefetched between the products.
     """
     inputs, outputs = padded(layers.shape[2] - 1), layers.shape[1] * LANES
     # The extra vector keeps the tiles from falling on the same cache sets.
@@ -70,6 +84,11 @@ def convolve_tiles(
                 points = work + (tile * in_tile + 6 * i * inputs + c)
                 _spread_pixels(half + 6 * i * LANES, LANES, points, inputs)
     for p in range(POINTS):
+        for first, step, count, floats in soon:
+            share = floats // (POINTS * CACHE_LINE) + 1
+            for i in range(count):
+                for line in range(p * share, min(p * share + share, floats // CACHE_LINE + 1)):
+                    prefetch(first, i * step + line * CACHE_LINE)
         matmul(work + p * inputs, in_tile, layers[p], products + p * outputs, out_tile, tiles)
     for tile in range(tiles):
         corner = out + TILE * (tile // columns * out_row + tile % columns * outputs)
