@@ -1,5 +1,7 @@
 """Convolution with large kernels, through the FFT."""
 
+import itertools
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -19,6 +21,16 @@ def convolve(image: Tensor, kernel: Tensor) -> Tensor:
     height, width = image.shape[-2:]
     rows, columns = kernel.shape[-2] - 1, kernel.shape[-1] - 1
     padded = F.pad(image, (columns // 2, columns // 2, rows // 2, rows // 2), mode="replicate")
-    size = fast_length(height + rows), fast_length(width + columns)
-    spectrum = torch.fft.rfft2(padded, size) * torch.fft.rfft2(kernel.to(image.dtype), size)
-    return torch.fft.irfft2(spectrum, size)[..., rows : rows + height, columns : columns + width]
+    size = [fast_length(height + rows), fast_length(width + columns)]
+    if image.is_cpu:  # tiles that fit the cache, and share one transform of the kernel
+        size = [
+            min(n, fast_length(max(4 * k, 256))) for n, k in zip(size, (rows, columns), strict=True)
+        ]
+    response = torch.fft.rfft2(kernel.to(image.dtype), size)
+    result, down, along = torch.empty_like(image), size[0] - rows, size[1] - columns
+    for top, left in itertools.product(range(0, height, down), range(0, width, along)):
+        tile = padded[..., top : top + size[0], left : left + size[1]]
+        full = torch.fft.irfft2(torch.fft.rfft2(tile, size) * response, size)
+        valid = full[..., rows : tile.shape[-2], columns : tile.shape[-1]]
+        result[..., top : top + down, left : left + along] = valid
+    return result

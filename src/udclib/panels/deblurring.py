@@ -32,8 +32,10 @@ def design_filter(panel: Panel) -> Tensor:
     noise = panel.noise.spectrum(panel.detail.level * panel.transmittance, _GRID)
     noise = (noise + _ROUNDING_VARIANCE * torch.eye(3)) / (gain[:, None] * gain)
     misfit = _MISFIT**2 * scene.diagonal(0, 2, 3).diag_embed()
-    shared = scene * response.conj()[..., None, :]  # between the scene and its capture
-    observed = response[..., None] * shared + noise + misfit
+    mixing = panel.mix(torch.eye(3).double()[..., None, None])[..., 0, 0].T
+    transfer = response[..., None] * mixing
+    shared = scene.cdouble() @ transfer.mH  # between the scene and its capture
+    observed = transfer @ shared + noise + misfit
 
     rows, columns = _reach(torch.linalg.solve(observed, shared, left=False))
     offsets = torch.cartesian_prod(*(torch.arange(-n, n + 1) for n in (rows, columns)))
@@ -44,7 +46,7 @@ def design_filter(panel: Panel) -> Tensor:
     taps = torch.cholesky_solve(wanted, torch.linalg.cholesky(gram)).T.float()
     taps = taps.unflatten(1, (3, 2 * rows + 1, 2 * columns + 1))
     # Flat colours must come back exactly.
-    taps = taps + (torch.eye(3) - taps.sum((2, 3)))[..., None, None] / len(offsets)
+    taps = taps + (mixing.pinverse().float() - taps.sum((2, 3)))[..., None, None] / len(offsets)
     return taps / gain[:, None, None]
 
 

@@ -2,25 +2,32 @@
 
 import os
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from udclib.errors import UDCError
 from udclib.isp import Encoding
+from udclib.panels.bending import Bending, extend
 from udclib.panels.convolution import convolve
 from udclib.panels.detail import Detail
 from udclib.panels.noise import Noise
 from udclib.panels.patterns import Patterns
 from udclib.panels.veil import Spread, Veil
+from udclib.schema import Range
+
+Share = Annotated[float, Range(-1, 2)]
+Crosstalk = tuple[
+    tuple[Share, Share, Share], tuple[Share, Share, Share], tuple[Share, Share, Share]
+]
 
 
 @dataclass(frozen=True, eq=False)
 class Panel:
     """What a display does to a photo. In linear light, per colour channel::
 
-        sharp   = core conv scene
+        sharp   = core conv (crosstalk @ scene)
         capture = flat * (sharp + veil conv sharp) + dark + offset + noise
 
     A panel is immutable: make variants with `dataclasses.replace`.
@@ -36,6 +43,10 @@ class Panel:
         surround: How many pixels the scene goes on beyond the top, bottom, left and right of a
             frame of ``frame_size``, with darkness after that, as on a rig that films a monitor.
             Without it, and in all other frames, the scene has no end.
+        bend: With ``surround``: how the veil curves towards the corners. It is the squared tangent
+            of half the field of view along the longer side.
+        crosstalk: For each of the capture's colours, the shares of the scene's that it sees. Each
+            row sums to 1.
         detail: How much fine detail this camera's scenes hold, which regularises the inverse.
         description: What was measured, from which data, and what was assumed.
     """
@@ -48,6 +59,8 @@ class Panel:
     frame_size: tuple[int, int] | None = None
     patterns: Patterns | None = None
     surround: tuple[int, int, int, int] | None = None
+    bend: float = 0.0
+    crosstalk: Crosstalk | None = None
     detail: Detail = field(default_factory=Detail)
     description: str = ""
 
@@ -73,9 +86,17 @@ class Panel:
             patterns=self.patterns and self.patterns.to(device),
         )
 
+    def mix(self, scene: Tensor) -> Tensor:
+        """Apply the crosstalk to linear light, B x 3 x H x W."""
+        if self.crosstalk is None:
+            return scene
+        red, green, blue = scene.unbind(1)
+        rows = [(red * r).add_(green, alpha=g).add_(blue, alpha=b) for r, g, b in self.crosstalk]
+        return torch.stack(rows, 1)
+
     def blur(self, scene: Tensor) -> Tensor:
         """Apply the whole PSF to linear light, B x 3 x H x W."""
-        sharp = convolve(scene, self.core)
+        sharp = convolve(self.mix(scene), self.core)
         if self.veil is None:
             return sharp
         cells = self.veil.to_cells(sharp)
@@ -93,19 +114,22 @@ class Panel:
         """The map from the sharp image's cells, shaped as ``like``, to the haze over them."""
         assert self.veil is not None
         known = self.surround is not None and whole_frame is not False
-        margins = self.surround if self.surround and known else (0, 0, 0, 0)
-        top, bottom, left, right = (pixels // self.veil.cell for pixels in margins)
-        height, width = like.shape[-2:]
-        ones = F.pad(torch.ones_like(like[:1]), (left, right, top, bottom), value=1.0)
-        convolve_cells = self.veil.spreader(ones)
-        lit: Tensor | float = 1.0
-        if known and isinstance(whole_frame, Tensor):
-            inside = F.pad(torch.ones_like(like[:1]), (left, right, top, bottom))
-            lit = torch.where(whole_frame, ones, inside)
+        surround = self.surround if self.surround and known else (0, 0, 0, 0)
+        top, bottom, left, right = (pixels // self.veil.cell for pixels in surround)
+        margins, (height, width) = (top, bottom, left, right), like.shape[-2:]
+        inside = extend(torch.ones_like(like[:1, :1]), margins, "constant")
+        convolve_cells = self.veil.spreader(inside)
+        bending = Bending(inside, margins, self.bend * whole_frame) if known and self.bend else None
 
         def spread(cells: Tensor) -> Tensor:
-            extended = F.pad(cells, (left, right, top, bottom), mode="replicate") * lit
-            return convolve_cells(extended).narrow(-2, top, height).narrow(-1, left, width)
+            light = extend(cells, margins)
+            if isinstance(whole_frame, Tensor):
+                light = torch.where(whole_frame, light, light * inside)
+            if bending is None:
+                light = convolve_cells(light)
+            else:
+                light = bending.curve(convolve_cells(bending.straighten(light)))
+            return light.narrow(-2, top, height).narrow(-1, left, width)
 
         if known and whole_frame is True:
             return spread

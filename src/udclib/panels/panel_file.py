@@ -15,7 +15,7 @@ from udclib.errors import UDCError
 from udclib.isp import Encoding
 from udclib.panels.detail import Detail
 from udclib.panels.noise import Noise
-from udclib.panels.panel import Panel
+from udclib.panels.panel import Crosstalk, Panel
 from udclib.panels.patterns import Patterns
 from udclib.panels.veil import Veil
 from udclib.schema import Range, parse
@@ -50,6 +50,8 @@ class _Settings:
     offset: tuple[Offset, Offset, Offset]
     frame_size: tuple[Side, Side] | None
     surround: tuple[Margin, Margin, Margin, Margin] | None
+    bend: Annotated[float, Range(0, 2)]
+    crosstalk: Crosstalk | None
     detail: Detail
     description: str
     veil_cell: Annotated[int, Range(1, 256)] | None
@@ -64,6 +66,8 @@ def panel_to_data(panel: Panel) -> tuple[dict[str, Any], dict[str, Tensor]]:
         panel.offset,
         panel.frame_size,
         panel.surround,
+        panel.bend,
+        panel.crosstalk,
         panel.detail,
         panel.description,
         panel.veil.cell if panel.veil else None,

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from udclib.panels.bending import softness
 from udclib.panels.deblurring import apply_filter, design_filter
 from udclib.panels.panel import Panel, add_levels
 
@@ -84,7 +85,9 @@ def _response_range(panel: Panel) -> tuple[float, float]:
     spectra = []
     for profiles in (veil.vertical, veil.horizontal):
         offsets = torch.arange(profiles.shape[-1]) - profiles.shape[-1] // 2
-        spectra.append(profiles.cfloat() @ torch.exp(1j * offsets[:, None] * frequencies))
+        resampling = 1 - 2 * softness(panel.bend) * (1 - frequencies.cos()).clamp(max=1.2)
+        waves = torch.exp(1j * offsets[:, None] * frequencies)
+        spectra.append(profiles.cfloat() @ waves * resampling)
     response = 1 + (spectra[0].mT @ spectra[1]).real
     low = min(max(response.min().item(), 0.25), 1.0)
     return 0.95 * low, 1.05 * max(response.max().item(), 1.0)

@@ -18,7 +18,7 @@ class Veil:
     """Light thrown far from where it belongs, as a sum of separable terms on a coarse grid.
 
     It is measured against the light in the PSF's core: a veil that sums to 3 holds three
-    quarters of all the light. Like any diffraction pattern, it is symmetric about its centre.
+    quarters of all the light.
 
     Attributes:
         vertical: 3 x terms x odd length; each term's profile down the rows, one value a cell.
@@ -45,7 +45,7 @@ class Veil:
     @classmethod
     def from_kernel(cls, kernel: Tensor, cell: int, terms: int = 16) -> "Veil":
         """Keep the strongest separable terms of a 3 x h x w kernel (odd sides, one value a cell)."""
-        left, strength, right = torch.linalg.svd((kernel + kernel.flip(1, 2)) / 2, False)
+        left, strength, right = torch.linalg.svd(kernel, full_matrices=False)
         return cls((left.mT * strength[..., None])[:, :terms], right[:, :terms], cell)
 
     def kernel(self) -> Tensor:
@@ -103,11 +103,12 @@ class Veil:
         return lambda cells: (down @ cells.unsqueeze(2) @ along).sum(2)
 
 
-def toeplitz(profiles: Tensor, length: int) -> Tensor:
-    """The matrices, ... x length x length, that convolve a column with centred ``profiles``."""
+def toeplitz(profiles: Tensor, length: int, rows: Tensor | None = None) -> Tensor:
+    """The matrices (or some ``rows`` of them) that convolve a column with centred ``profiles``."""
     positions = torch.arange(length, device=profiles.device)
     taps = profiles.shape[-1]
-    index = (positions[:, None] - positions + taps // 2 + 1).clamp(0, taps + 1)
+    rows = positions if rows is None else rows
+    index = (rows[:, None] - positions + taps // 2 + 1).clamp(0, taps + 1)
     return F.pad(profiles, (1, 1))[..., index]
 
 

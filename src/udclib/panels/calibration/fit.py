@@ -8,18 +8,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from udclib.panels.bending import softness
 from udclib.panels.calibration.core_fit import fit_core
+from udclib.panels.calibration.crosstalk_fit import fit_crosstalk
 from udclib.panels.calibration.frames import Frame
+from udclib.panels.calibration.geometry_fit import find_bend, find_surround, in_cells
 from udclib.panels.calibration.pattern_fit import fit_patterns, with_hot_pixels
 from udclib.panels.calibration.spectra import fit_detail, fit_noise, sample_noise
-from udclib.panels.calibration.veil_fit import find_surround, fit_wide_kernel, in_cells
+from udclib.panels.calibration.veil_fit import fit_wide_kernel
 from udclib.panels.convolution import convolve
 from udclib.panels.panel import Panel
 from udclib.panels.veil import Veil
 
 _CORE_RADIUS = 20
 _VEIL_CELLS = 512  # along the frame's longer side, at most
-_ENDLESS = (512, 512, 512, 512)
+_VEIL_TERMS = 20
+_ENDLESS = (256, 256, 256, 256)
 
 
 def fit_roughly(frames: Sequence[Frame]) -> Panel:
@@ -27,8 +31,7 @@ def fit_roughly(frames: Sequence[Frame]) -> Panel:
     radius = min(_CORE_RADIUS, *(min(frame.size) // 8 for frame in frames))
     panel = Panel(F.pad(torch.ones(3, 1, 1), (radius,) * 4))
     if len({frame.size for frame in frames}) == 1:
-        cell = 4 * _finest_cell(frames)
-        surround = find_surround(in_cells(frames, cell), cell)
+        surround = find_surround(frames, 4 * _finest_cell(frames))
         panel = replace(panel, frame_size=frames[0].size, surround=surround)
     return _with_core(_with_veil(panel, frames, fine=False), frames)
 
@@ -39,6 +42,10 @@ def refine(panel: Panel, frames: Sequence[Frame]) -> Panel:
         if panel.frame_size is not None:
             panel = replace(panel, patterns=fit_patterns(_predicted(panel, frames)))
         corrected = [_without_patterns(panel, frame) for frame in frames]
+        panel = replace(panel, crosstalk=fit_crosstalk(panel, corrected))
+        if panel.surround is not None and not fine:
+            mixed, cell = _mixed(panel, corrected), _finest_cell(frames)
+            panel = replace(panel, bend=find_bend(mixed, 2 * cell, panel.surround))
         panel = _with_core(_with_veil(panel, corrected, fine), corrected)
     return panel
 
@@ -68,6 +75,10 @@ def _predicted(panel: Panel, frames: Sequence[Frame]) -> list[Frame]:
     return [Frame(f.capture - _offset(panel), panel.blur(f.scene), f.weight) for f in frames]
 
 
+def _mixed(panel: Panel, frames: Sequence[Frame]) -> list[Frame]:
+    return [replace(frame, scene=panel.mix(frame.scene)) for frame in frames]
+
+
 def _without_patterns(panel: Panel, frame: Frame) -> Frame:
     if panel.patterns is None:
         return frame
@@ -78,10 +89,10 @@ def _without_patterns(panel: Panel, frame: Frame) -> Frame:
 def _with_veil(panel: Panel, frames: Sequence[Frame], fine: bool) -> Panel:
     cell = _finest_cell(frames) * (1 if fine else 2)
     shape = panel.core / panel.core.sum((1, 2), keepdim=True)
-    sharp = [replace(frame, scene=convolve(frame.scene, shape)) for frame in frames]
-    margins = [pixels // cell for pixels in panel.surround or _ENDLESS]
+    sharp = [replace(frame, scene=convolve(frame.scene, shape)) for frame in _mixed(panel, frames)]
+    cells = in_cells(sharp, cell, panel.surround or _ENDLESS, panel.bend)
     growth, samples = (0.22, 60_000) if fine else (0.5, 15_000)
-    fit = fit_wide_kernel(in_cells(sharp, cell), margins, growth, samples)
+    fit = fit_wide_kernel(cells, growth, samples, lopsided=fine)
 
     # What lands well within the core's reach is the core's to explain.
     kernel, reach = fit.kernel.clone(), panel.core.shape[-1] // 3 // cell
@@ -89,7 +100,11 @@ def _with_veil(panel: Panel, frames: Sequence[Frame], fine: bool) -> Panel:
     centre = kernel[:, y - reach : y + reach + 1, x - reach : x + reach + 1]
     gain = centre.sum((1, 2), keepdim=True).maximum(0.02 * kernel.sum((1, 2), keepdim=True) + 1e-6)
     centre.zero_()
-    veil = Veil.from_kernel(kernel / gain, cell)
+    # Each resampling between cells and pixels softens the veil, so it is stored sharpened.
+    for axis in (1, 2):
+        peaks = 2 * kernel - kernel.roll(1, axis) - kernel.roll(-1, axis)
+        kernel = kernel + softness(panel.bend) * peaks
+    veil = Veil.from_kernel(kernel / gain, cell, _VEIL_TERMS)
     red, green, blue = fit.offset.clamp(-1, 1).tolist()
     return replace(panel, core=shape * gain, veil=veil, offset=(red, green, blue))
 
