@@ -6,6 +6,7 @@ from scipy.io import savemat
 
 from udclib import UDCError
 from udclib.datasets import Pair, open_pairs
+from udclib.io import RawImage, write_dng
 from udclib.isp import CFAS, PAPER_DOMAIN, Domain, decode, mosaic, paper_isp
 
 
@@ -114,3 +115,22 @@ def test_mosaics_take_the_models_order_and_white_balance(cfa):
     capture, target = pair.in_domain(domain)
     torch.testing.assert_close(target.mean((0, 2, 3)), torch.tensor([0.4, 0.5, 0.6]))
     torch.testing.assert_close(domain.develop(capture), target)
+
+
+def test_camera_raws_are_each_developed_with_their_own_white_balance(tmp_path):
+    for side, gains in (("LQ", (2.0, 1.0, 4.0)), ("HQ", (1.6, 1.0, 2.0))):
+        grey = (0.4 / torch.tensor(gains))[None, :, None, None].expand(1, 3, 32, 48)
+        pixels = mosaic(grey, "RGGB")[0, 0].numpy()
+        write_dng(tmp_path / side / "a.dng", pixels, RawImage(pixels, "RGGB", gains))
+    for image in open_pairs(tmp_path)[0].in_domain(Domain("rgb", "linear")):
+        torch.testing.assert_close(image, torch.full((1, 3, 32, 48), 0.4), rtol=0, atol=2e-3)
+
+
+def test_a_ground_truth_saved_upright_is_turned_as_its_capture_is_stored(tmp_path):
+    save(tmp_path / "HQ/a.png", np.rot90(random(0), -1).copy())
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    (tmp_path / "LQ").mkdir()
+    Image.fromarray(random(0)).save(tmp_path / "LQ/a.png", exif=exif)
+    (pair,) = open_pairs(tmp_path)
+    torch.testing.assert_close((pair.lq, pair.hq), (tensor(random(0)),) * 2)

@@ -44,6 +44,7 @@ def test_left_out_pixels_add_no_loss():
 def test_equalised_crops_lose_their_colour():
     crops, cast = tiny.scene(0)[None], torch.tensor([0.5, 0.4, 0.1])[:, None, None]
     torch.testing.assert_close(equalise_colours(crops * cast), equalise_colours(crops))
+    torch.testing.assert_close(equalise_colours(crops, crops * cast), crops * cast)
     sites = torch.tensor([[0.5, 0.1], [0.4, 0.5]]).repeat(24, 32)
     torch.testing.assert_close(
         equalise_colours(crops[:, :1] * sites), equalise_colours(crops[:, :1])

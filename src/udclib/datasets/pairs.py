@@ -98,7 +98,7 @@ class PairSet:
         if isinstance(pairs, PairSet):
             return pairs
         held = list(pairs)
-        return cls(tuple(p.name for p in held), tuple(lambda p=p: p for p in held))  # type: ignore[misc]
+        return cls(tuple(p.name for p in held), tuple(lambda p=p: p for p in held))
 
     def __len__(self) -> int:
         return len(self.names)

@@ -4,6 +4,7 @@ import copy
 import functools
 from collections.abc import Callable
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from accelerate import Accelerator
@@ -34,14 +35,12 @@ class Learner:
 
         self.parameters = {n: p for n, p in self.network.named_parameters() if p.requires_grad}
         settings = recipe.optimizer
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in self.parameters.values() if p.ndim > 1]},
+            {"params": [p for p in self.parameters.values() if p.ndim <= 1], "weight_decay": 0},
+        ]
         self.optimizer = torch.optim.AdamW(
-            [
-                {"params": [p for p in self.parameters.values() if p.ndim > 1]},
-                {"params": [p for p in self.parameters.values() if p.ndim <= 1], "weight_decay": 0},
-            ],
-            betas=settings.betas,
-            weight_decay=settings.weight_decay,
-            fused=True,
+            groups, betas=settings.betas, weight_decay=settings.weight_decay, fused=True
         )
         self.dtype = acceleration.choose_precision(recipe.speed.precision, device)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)

@@ -1,7 +1,7 @@
 """The papers' losses, and the two objectives that are built from them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -67,6 +67,7 @@ class RestorationObjective(nn.Module):
         left_out = target.isnan()
         output = self.restorer.refine(prepared).float().masked_fill(left_out, 0)
         target = target.masked_fill(left_out, 0)
+        terms: list[tuple[float, Callable[[Tensor, Tensor], Tensor]]]
         terms = [(weights.l1, F.l1_loss), (weights.psnr, psnr_loss), (weights.ssim, ssim_loss)]
         if weights.perceptual:
             terms.append((weights.perceptual, self.perceptual))
@@ -86,7 +87,10 @@ class TripletObjective(nn.Module):
         # One batch for both panels, or BatchNorm would remove what tells them apart.
         crops = torch.stack([one_panel, other_panel], 1).flatten(0, 1)
         if self.equalise:
-            odd_scene = torch.arange(len(crops), device=crops.device) // 4 % 2 == 1
-            crops = torch.where(odd_scene[:, None, None, None], equalise_colours(crops), crops)
+            exchanged = equalise_colours(
+                crops, torch.stack([other_panel, one_panel], 1).flatten(0, 1)
+            )
+            kind = (torch.arange(len(crops), device=crops.device) // 4 % 3)[:, None, None, None]
+            crops = crops.where(kind == 0, exchanged.where(kind == 1, equalise_colours(crops)))
         embeddings = encoder_of(self.restorer).project(self.restorer.refine(crops))
         return symmetric_triplet_loss(embeddings.float().unflatten(0, (-1, 2, 2)))

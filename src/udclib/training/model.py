@@ -47,9 +47,8 @@ def build_restorer(model: Model, inputs: Inputs) -> Restorer:
         precompensation = Precompensation(load_panel(inputs.get(model.panel)))
     domain = model.domain or (start.domain if start else _default_domain(network))
     # What the start was trained on still binds the result; its scores do not.
-    card = start and Card(
-        terms=start.card.terms, sources=start.card.sources, notices=start.card.notices
-    )
+    old = start.card if start else Card()
+    card = Card(terms=old.terms, sources=old.sources, notices=old.notices)
     return Restorer(network, domain, precompensation, residual, card)
 
 
@@ -113,4 +112,5 @@ def _default_domain(network: nn.Module) -> Domain:
     config = getattr(network, "config", None)
     if getattr(config, "input", "rgb") == "rgb":
         return Domain("rgb")
-    return dataclasses.replace(PAPER_DOMAIN, output=getattr(config, "output", "rgb"))
+    raw_output = getattr(config, "output", "rgb") == "raw"
+    return dataclasses.replace(PAPER_DOMAIN, output="raw") if raw_output else PAPER_DOMAIN

@@ -211,8 +211,8 @@ class Recipe:
     :param accumulate: Batches per step.
     :param crop: The side of a crop.
     :param checkpoints: How often in the run the model is validated and saved.
-    :param equalise: In the triplet stage, give every other scene's crops equal channel means, so
-        that the encoder cannot go by colour and brightness alone.
+    :param equalise: In the triplet stage, keep the encoder from going by colour and brightness. A
+        third of the scenes get equal channel means, and in a third the panels exchange theirs.
     :param vgg_weights: A local file for the perceptual loss, in place of the download.
     """
 

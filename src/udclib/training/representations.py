@@ -32,11 +32,16 @@ def random_crops(image: Tensor, count: int, side: int, random: np.random.Generat
     return torch.cat([image[..., y : y + side, x : x + side] for y, x in corners.tolist()])
 
 
-def equalise_colours(crops: Tensor) -> Tensor:
-    """Scale every channel of every crop (RGB or a mosaic, B x C x H x W) to one mean."""
+def equalise_colours(crops: Tensor, like: Tensor | None = None) -> Tensor:
+    """Scale every channel of every crop (RGB or a mosaic, B x C x H x W) to one mean.
+
+    With ``like``, each gets the mean that it has in those other crops.
+    """
     if crops.shape[1] == 1:
-        return unpack(equalise_colours(pack(crops)))
-    return crops * (_EQUAL_MEAN / crops.mean((2, 3), keepdim=True).clamp(min=1e-3))
+        return unpack(equalise_colours(pack(crops), None if like is None else pack(like)))
+    wanted = _EQUAL_MEAN if like is None else like.mean((2, 3), keepdim=True)
+    # Without the clip, a small light in a dark crop would swamp BatchNorm's statistics.
+    return (crops * (wanted / crops.mean((2, 3), keepdim=True).clamp(min=1e-3))).clamp(max=1)
 
 
 @torch.no_grad()

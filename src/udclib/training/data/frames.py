@@ -39,7 +39,7 @@ def prepare_capture(restorer: Restorer, pair: Pair) -> Tensor:
     if len(pair.lq) == 1:
         return restorer.prepare(pair.in_domain(restorer.domain)[0])
     rgb = pair.in_domain(Domain("rgb", restorer.domain.encoding))[0]
-    return torch.cat(list(restorer._parts_of_developed(rgb, None, None).values()), 1)
+    return restorer.prepare_rgb(rgb)
 
 
 @torch.no_grad()
@@ -111,4 +111,5 @@ def validation_psnr(restorer: Restorer, frame: Frame) -> float:
     """Restore the whole frame, clip it, and score its usable pixels. At most 100 dB."""
     output = restorer.refine(frame.prepared[None])[0].clamp(0, 1)
     usable = ~frame.target.isnan()
-    return psnr(*(x[usable].view(1, 1, 1, -1) for x in (output, frame.target)), eps=1e-10).item()
+    output, target = (image[usable].view(1, 1, 1, -1) for image in (output, frame.target))
+    return psnr(output, target, eps=1e-10).item()
