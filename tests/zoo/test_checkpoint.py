@@ -43,6 +43,8 @@ def test_round_trip_in_two_files(build, tmp_path):
     assert not any(part.training for part in loaded.modules())
     torch.testing.assert_close(loaded(x), model(x), atol=1e-6, rtol=0)
     torch.testing.assert_close(model.refine(model.prepare(x)), model(x), atol=1e-5, rtol=0)
+    rgb = model.domain.develop(x)
+    torch.testing.assert_close(model.refine(model.prepare_rgb(rgb)), model.restore_rgb(rgb))
 
 
 def test_half_weights_load_as_float32_and_train(tmp_path):

@@ -8,8 +8,9 @@ from torch import Tensor
 from udclib import isp
 from udclib.io import Photo, RawImage, to_tensor
 from udclib.isp import Domain, Encoding
+from udclib.isp.demosaicing import DEMOSAIC_REACH
 from udclib.pipeline.running import Runner
-from udclib.zoo.rows import DEMOSAIC_MARGIN, by_rows
+from udclib.zoo.rows import by_rows
 
 
 def restore_photo(photo: Photo, run: Runner, encoding: Encoding, gain: float) -> Tensor:
@@ -44,16 +45,17 @@ def restore_raw(raw: RawImage, run: Runner, gain: float) -> Tensor:
         return isp.white_balance(rows, factors, raw.cfa).clamp(max=1)
 
     def develop(rows: Tensor) -> Tensor:
-        if raw.cfa is None:
-            rgb = isp.encode(isp.white_balance(expose(rows), domain.white_balance), domain.encoding)
-        else:
-            rgb = replace(domain, kind="raw", cfa=raw.cfa).develop(expose(rows))
-        return rgb.clamp(0, 1) if domain.kind == "rgb" else rgb
+        if raw.cfa and domain.kind == "raw":  # as in the model's training
+            return replace(domain, cfa=raw.cfa).develop(expose(rows))
+        rgb = isp.white_balance(expose(rows), domain.white_balance, raw.cfa)
+        if raw.cfa:
+            rgb = isp.demosaic(rgb, raw.cfa, "directional")
+        return isp.encode(rgb.clamp(0, 1) if domain.kind == "rgb" else rgb, domain.encoding)
 
     x = to_tensor(raw.pixels)
     if raw.cfa is None or not model.takes_mosaic or model.precompensation is not None:
         # No border is added on this way, so a frame keeps the size of its panel's fixed patterns.
-        return _as_rgb(run(by_rows(develop, x, margin=DEMOSAIC_MARGIN)), domain)
+        return _as_rgb(run(by_rows(develop, x, margin=DEMOSAIC_REACH)), domain)
     orders = raw.cfa, isp.check_cfa(domain.cfa)
     restored = _as_rgb(run(isp.convert_cfa(by_rows(expose, x), *orders)), domain)
     return isp.undo_convert_cfa(restored, *orders)
@@ -93,4 +95,4 @@ def _ramp(x: Tensor, start: float, end: float) -> Tensor:
 def _as_rgb(output: Tensor, domain: Domain) -> Tensor:
     if domain.output == "rgb":
         return output
-    return by_rows(domain.develop, output, margin=DEMOSAIC_MARGIN)
+    return by_rows(domain.develop, output, margin=DEMOSAIC_REACH)

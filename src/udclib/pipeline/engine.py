@@ -66,7 +66,9 @@ class Engine:
             pixels, outcome = image.pixels, "left as it is"
         else:
             gains = conversion.white_balance(image, PAPER_DOMAIN)
-            pixels, outcome = replace(image, white_balance=gains).develop(), "only developed"
+            # The recogniser knows the noise that this demosaicer leaves.
+            pixels = replace(image, white_balance=gains).develop(method="malvar")
+            outcome = "only developed"
         choice = recognise(to_tensor(pixels))
         if choice is None:
             tell(f"{name}: found no panel, so it is {outcome}. To restore it anyway, name a model.")

@@ -7,10 +7,11 @@ from torch import Tensor, nn
 
 from udclib.errors import UDCError
 from udclib.isp import Domain, decode, encode, mirror_pad
+from udclib.isp.demosaicing import DEMOSAIC_REACH
 from udclib.kernels.switch import is_tracing
 from udclib.panels import Precompensation
 from udclib.zoo.card import Card
-from udclib.zoo.rows import DEMOSAIC_MARGIN, by_rows
+from udclib.zoo.rows import by_rows
 
 
 class Restorer(nn.Module):
@@ -71,6 +72,10 @@ class Restorer(nn.Module):
         The result, B x K x H x W, may be cropped at even offsets and then given to :meth:`refine`.
         """
         return torch.cat(list(self._parts(x, guide).values()), dim=1)
+
+    def prepare_rgb(self, rgb: Tensor) -> Tensor:
+        """:meth:`prepare` for the input of :meth:`restore_rgb`."""
+        return torch.cat(list(self._parts_of_developed(rgb, None, None).values()), dim=1)
 
     def refine(self, prepared: Tensor) -> Tensor:
         """Run the network on the result of :meth:`prepare`."""
@@ -139,7 +144,7 @@ class Restorer(nn.Module):
     def _develop(self, x: Tensor) -> Tensor:
         if self.domain.kind == "rgb":
             return x
-        return by_rows(self.domain.develop, x, margin=DEMOSAIC_MARGIN)
+        return by_rows(self.domain.develop, x, margin=DEMOSAIC_REACH)
 
     def _precompensate(self, rgb: Tensor) -> Tensor:
         if self.precompensation is None:

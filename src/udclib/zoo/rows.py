@@ -6,8 +6,6 @@ from torch import Tensor, nn
 
 from udclib.kernels.strips import map_strips
 
-#: The rows that demosaicing reads above and below a pixel.
-DEMOSAIC_MARGIN = 2
 _NO_WEIGHTS = nn.Identity()
 _FLOATS_PER_PIXEL = 128  # overstated, so that a strip's temporaries stay in the CPU's cache
 
