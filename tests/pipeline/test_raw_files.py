@@ -90,5 +90,6 @@ def test_a_raw_model_that_restores_nothing_gives_the_plain_development(real_data
     np.testing.assert_allclose(restore(path, nn.Identity()), developed, atol=1e-4)
     # The paper demosaics before it balances, so single pixels differ, but colours must not.
     restored = restore(path, Restorer(PaperISP(), PAPER_DOMAIN))
+    developed = io.upright(raw.develop(method="malvar"), raw.orientation)
     means = (nn.functional.avg_pool2d(io.to_tensor(x), 8).numpy() for x in (restored, developed))
     assert psnr(*means) > 45
