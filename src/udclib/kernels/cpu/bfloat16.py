@@ -68,7 +68,10 @@ def product(
     matmul_taps(x, x_stride, address(ONE_TAP), 1, packed, out, out_stride, count, add)
 
 
-@overload(product, jit_options={"_nrt": False, "error_model": "numpy"}, strict=False)
+_OPTIONS: Any = {"_nrt": False, "error_model": "numpy"}
+
+
+@overload(product, jit_options=_OPTIONS, strict=False)
 def _choose_product(
     x: Any, x_stride: Any, packed: Any, out: Any, out_stride: Any, count: Any, add: Any
 ) -> Any:

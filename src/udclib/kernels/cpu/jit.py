@@ -25,7 +25,7 @@ _OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_w
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on first use, and keep the result on disk."""
-    dispatcher = _Dispatcher(function, targetoptions={**_OPTIONS, "nogil": True})
+    dispatcher: Any = _Dispatcher(function, targetoptions={**_OPTIONS, "nogil": True})
     # Numba tries the package's folder, then the user's cache. Failing both, each process compiles.
     with contextlib.suppress(RuntimeError):
         dispatcher._cache = _Cache(function)

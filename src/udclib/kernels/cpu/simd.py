@@ -21,9 +21,8 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 Vector: TypeAlias = Any
 Pointer: TypeAlias = Any
 
-FEATURES = set(
-    (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-)
+_requested = vars(config)["CPU_FEATURES"]  # NUMBA_CPU_FEATURES
+FEATURES = set((get_host_cpu_features() if _requested is None else _requested).split(","))
 LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx" in FEATURES else 4
 CACHE_LINE = 16  # floats
 REGISTERS = 32 if LANES == 16 or platform.machine().lower() in ("arm64", "aarch64") else 16
@@ -188,7 +187,10 @@ for _function in (operator.add, operator.iadd):
     )
 
 
-@intrinsic
+_intrinsic: Any = intrinsic  # its own annotations describe the definition, not the call
+
+
+@_intrinsic
 def address(typing: Any, array: Any) -> Any:
     """A pointer to the first element of an array."""
 
@@ -198,7 +200,7 @@ def address(typing: Any, array: Any) -> Any:
     return types.CPointer(array.dtype)(array), lower
 
 
-@intrinsic(prefer_literal=True)
+@_intrinsic(prefer_literal=True)
 def stack(typing: Any, vectors: Any) -> Any:
     """A pointer to room for a constant number of vectors, until the calling function returns."""
 
