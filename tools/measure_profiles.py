@@ -13,9 +13,9 @@ from udclib.datasets import Pair, open_pairs
 VALIDATION_PAIRS, VALIDATION_COLUMNS = ("walnuts", "pipes"), slice(1280, 1792)
 DESCRIPTION = (
     "The {panel} panel of Zhou et al. (CVPR 2021; research only). Measured on two of that "
-    "benchmark's pairs, {names}: the PSF, the fixed patterns of its 2048 x 1024 frames, and the "
-    "noise. Assumed: that the veil is symmetric and the same across the frame, and that the "
-    "colours do not mix."
+    "benchmark's pairs, {names}: the PSF, the colour crosstalk, the fixed patterns of its "
+    "2048 x 1024 frames, and the noise. Assumed: that the PSF changes only smoothly across the "
+    "frame, and that the picture on the monitor goes on beyond the frame as it is at its edges."
 )
 
 

@@ -5,9 +5,10 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
+from udclib.panels.detail import radial_frequencies
 from udclib.panels.panel import Panel
 
-_GRID = 96
+_GRID = 128
 _MISFIT = 0.02  # the error that the core's response is assumed to have, against its gain
 _ROUNDING_VARIANCE = 1 / 12 / 255**2
 _MAX_TAPS = 600
@@ -52,6 +53,8 @@ def design_filter(panel: Panel) -> Tensor:
 
 def _reach(ideal: Tensor) -> tuple[int, int]:
     """The vertical and horizontal radius that keep the most of an ideal filter's energy."""
+    # Errors at low frequencies cost the most, since that is where the signal is.
+    ideal = ideal * torch.exp(-((radial_frequencies(_GRID) / 0.2) ** 2))[..., None, None]
     energy = torch.fft.ifft2(ideal, dim=(0, 1)).real.square().sum((2, 3))
     distance = torch.fft.fftfreq(_GRID, 1 / _GRID).abs()
     within = (distance <= torch.arange(_GRID // 4 + 1)[:, None]).double()

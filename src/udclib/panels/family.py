@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from udclib.panels.draws import Device, Draws, Interval, Midpoints, on_device
@@ -17,6 +18,8 @@ from udclib.panels.veil import Veil
 _WAVELENGTHS = torch.tensor([[565, 605, 640], [490, 530, 570], [440, 470, 505]]) / 530
 _ORDERS = torch.arange(-5.0, 6.0)
 _MAX_CORE_REACH = 96
+_TERM_SPREAD = 0.16
+_TILT_SPREAD = 0.02
 
 
 class PanelFamily(ABC):
@@ -55,12 +58,12 @@ class MeasuredFamily(PanelFamily):
             self._copies[device] = self.panel.to(device)
         panel = self._copies[device]
         gains = on_device([draws.uniform(0.995, 1.005) for _ in range(3)], device)
-        veil, haze = panel.veil, draws.uniform(0.99, 1.01)
         level = draws.uniform(0.85, 1.15)
         return replace(
             panel,
-            core=panel.core * gains[:, None, None],
-            veil=veil and replace(veil, vertical=veil.vertical * haze),
+            core=_stretched(panel.core, draws) * gains[:, None, None],
+            veil=panel.veil and _rebalanced(panel.veil, draws),
+            bend=panel.bend * draws.uniform(0.6, 1.4),
             noise=replace(
                 panel.noise,
                 shot=_times(panel.noise.shot, level**2),
@@ -237,6 +240,28 @@ class PanelRange(PanelFamily):
         weights = totals[:, None] * table[:, 0] / table[:, 0].sum()
         veil = Veil.from_gaussians(weights, table[:, 1:] * widening, cell)
         return veil, 1 + veil.total(self.shading.frame_size if self.shading else None)
+
+
+def _stretched(core: Tensor, draws: Draws) -> Tensor:
+    """The core a little wider or narrower, as it is in other parts of the frame."""
+    down, along = (draws.uniform(0.96, 1.04) for _ in "yx")
+    warp = on_device(torch.tensor([[[along, 0, 0], [0, down, 0]]]), core.device)
+    grid = F.affine_grid(warp, [1, *core.shape], align_corners=False)
+    result = F.grid_sample(core[None], grid, "bicubic", align_corners=False)[0]
+    return result * (core.sum((1, 2)) / result.sum((1, 2)))[:, None, None]
+
+
+def _rebalanced(veil: Veil, draws: Draws) -> Veil:
+    """The veil with some light moved between its terms and its sides, and 1 % more or less."""
+    terms = veil.vertical.shape[1]
+    factors = on_device([draws.gauss(1, _TERM_SPREAD) for _ in range(terms)], veil.vertical.device)
+    tilted = []
+    for profiles in (veil.vertical * factors[:, None], veil.horizontal):
+        offsets = torch.arange(profiles.shape[2], device=profiles.device) - profiles.shape[2] // 2
+        tilted.append(profiles * (1 + draws.gauss(0, _TILT_SPREAD) * (offsets / 8).tanh()))
+    varied = Veil(tilted[0], tilted[1], veil.cell)
+    scale = (veil.total() / varied.total()).nan_to_num(1).clamp(0.5, 2) * draws.uniform(0.99, 1.01)
+    return replace(varied, vertical=varied.vertical * scale[:, None, None])
 
 
 def _times(levels: tuple[float, float, float], factor: float) -> tuple[float, float, float]:

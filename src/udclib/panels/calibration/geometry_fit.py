@@ -40,7 +40,7 @@ def find_surround(frames: Sequence[Frame], cell: int) -> Margins:
     for sides in ((0, 1), (2, 3), (0,), (1,), (2,), (3,)):
         options = [tuple(m if i in sides else best[i] for i in range(4)) for m in _MARGINS]
         rival = min(options, key=error)
-        best = rival if error(rival) < 0.99 * error(best) else best
+        best = rival if error(rival) < 0.996 * error(best) else best
     return best[0], best[1], best[2], best[3]
 
 

@@ -18,7 +18,7 @@ from udclib.panels.veil import toeplitz
 _LEVEL_WEIGHT = 0.1
 _MASS_RIDGE = 3e-5
 # Beside the tents the fit has free terms: an offset, and five of shading, which are then dropped.
-_FREE_RIDGES = np.array([2e-3, *[2e-5] * 5])
+_FREE_RIDGES = np.array([0.03, *[2e-5] * 5])
 _FREE = len(_FREE_RIDGES)
 _LOPSIDED_TENTS = 200  # this many of the strongest may differ between the PSF's sides
 
