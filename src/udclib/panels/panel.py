@@ -17,6 +17,8 @@ from udclib.panels.patterns import Patterns
 from udclib.panels.veil import Spread, Veil
 from udclib.schema import Range
 
+_NEAR = (96, 96, 96, 96)  # pixels for which a scene is taken to go on as it is at the edges
+
 Share = Annotated[float, Range(-1, 2)]
 Crosstalk = tuple[
     tuple[Share, Share, Share], tuple[Share, Share, Share], tuple[Share, Share, Share]
@@ -114,17 +116,14 @@ class Panel:
         """The map from the sharp image's cells, shaped as ``like``, to the haze over them."""
         assert self.veil is not None
         known = self.surround is not None and whole_frame is not False
-        surround = self.surround if self.surround and known else (0, 0, 0, 0)
-        top, bottom, left, right = (pixels // self.veil.cell for pixels in surround)
+        top, bottom, left, right = (pixels // self.veil.cell for pixels in self.surround or _NEAR)
         margins, (height, width) = (top, bottom, left, right), like.shape[-2:]
-        inside = extend(torch.ones_like(like[:1, :1]), margins, "constant")
-        convolve_cells = self.veil.spreader(inside)
-        bending = Bending(inside, margins, self.bend * whole_frame) if known and self.bend else None
+        grid = extend(like[:1, :1], margins)
+        convolve_cells = self.veil.spreader(grid)
+        bending = Bending(grid, margins, self.bend * whole_frame) if known and self.bend else None
 
         def spread(cells: Tensor) -> Tensor:
             light = extend(cells, margins)
-            if isinstance(whole_frame, Tensor):
-                light = torch.where(whole_frame, light, light * inside)
             if bending is None:
                 light = convolve_cells(light)
             else:
@@ -133,18 +132,29 @@ class Panel:
 
         if known and whole_frame is True:
             return spread
-        # The light from beyond the edges is taken to be like the light from within.
+        # The light from further out is taken to be like that part of the image.
         total = self.veil.total(self.frame_size)[:, None, None]
-        gain = total / spread(torch.ones_like(like[:1])).clamp(min=1e-6)
+        missing = total - spread(torch.ones_like(like[:1]))
         if known and isinstance(whole_frame, Tensor):
-            gain = torch.where(whole_frame, 1.0, gain)
-        return lambda cells: spread(cells) * gain
+            missing = torch.where(whole_frame, 0.0, missing)
+        return lambda cells: spread(cells) + missing * _regional_mean(cells)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a panel file, which `load_panel` opens."""
         from udclib.panels.panel_file import write_panel  # it builds on this class
 
         write_panel(self, path, overwrite)
+
+
+def _regional_mean(cells: Tensor) -> Tensor:
+    """Smooth B x C x h x w down to 5 x 5 overlapping regions, whatever its size."""
+    for _ in "yx":
+        places = torch.arange(cells.shape[-1], device=cells.device) + 0.5
+        centres = torch.arange(5, device=cells.device)
+        shares = torch.softmax(-((4 * places[:, None] / (places[-1] + 0.5) - centres) ** 2), 1)
+        shares = shares.to(cells.dtype)
+        cells = (cells @ (shares / shares.sum(0)) @ shares.T).mT
+    return cells
 
 
 def add_levels(image: Tensor, levels: tuple[float, float, float], sign: int = 1) -> Tensor:

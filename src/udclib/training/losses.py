@@ -68,7 +68,8 @@ class RestorationObjective(nn.Module):
         output = self.restorer.refine(prepared).float().masked_fill(left_out, 0)
         target = target.masked_fill(left_out, 0)
         terms: list[tuple[float, Callable[[Tensor, Tensor], Tensor]]]
-        terms = [(weights.l1, F.l1_loss), (weights.psnr, psnr_loss), (weights.ssim, ssim_loss)]
+        terms = [(weights.l1, F.l1_loss), (weights.l2, F.mse_loss)]
+        terms += [(weights.psnr, psnr_loss), (weights.ssim, ssim_loss)]
         if weights.perceptual:
             terms.append((weights.perceptual, self.perceptual))
         return torch.stack(

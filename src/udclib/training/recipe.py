@@ -156,13 +156,14 @@ class Loss:
 
     start: Share = 0.0
     l1: Weight = 0.0
+    l2: Weight = 0.0
     psnr: Weight = 0.0
     ssim: Weight = 0.0
     perceptual: Weight = 0.0
 
     def __post_init__(self) -> None:
-        if not (self.l1 or self.psnr or self.ssim or self.perceptual):
-            raise UDCError("Each [[loss]] needs a weight for l1, psnr, ssim or perceptual.")
+        if not (self.l1 or self.l2 or self.psnr or self.ssim or self.perceptual):
+            raise UDCError("Each [[loss]] needs a weight for l1, l2, psnr, ssim or perceptual.")
 
 
 @dataclass(frozen=True)
