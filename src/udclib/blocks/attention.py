@@ -40,14 +40,15 @@ class GuidedAttention(nn.Module):
         branches = len(fractions)
         self.blend = nn.Parameter(torch.full((branches,), 1 / branches)) if branches else None
 
-    def check_guide(self, x: Tensor, guide: Tensor) -> None:
-        """Refuse a guide that has not the shape of ``x``."""
+    def check_guide(self, x: Tensor, guide: Tensor | None) -> Tensor:
+        """Return ``guide``, or refuse it if its shape is not that of ``x``."""
         if not isinstance(guide, Tensor) or guide.shape != x.shape:
             found = tuple(guide.shape) if isinstance(guide, Tensor) else type(guide).__name__
             raise UDCError(
                 f"{type(self).__name__}'s guide must have the shape of its input, "
                 f"{tuple(x.shape)}, not {found}."
             )
+        return guide
 
 
 def branch_counts(length: int, fractions: Sequence[float]) -> tuple[int, ...]:
@@ -90,9 +91,9 @@ class ChannelAttention(GuidedAttention):
             return in_layout_of(x, run_attention(self, x, guide))
         cost = self.temporaries * self.dim
         strips = plan_strips(self, *maps, margin=1, floats_per_pixel=cost)
-        if self.in_one_piece(strips, x):
+        if strips is None or self.in_one_piece(strips, x):
             return in_layout_of(x, self.attend(x, guide, residual))
-        matrix = self.matrix_in_strips(strips, *maps)
+        matrix = self.matrix_in_strips(strips, x, guide)
         out = map_strips(
             self, lambda *parts: self.mix(matrix, *parts), *maps, margin=1, floats_per_pixel=cost
         )
@@ -105,12 +106,11 @@ class ChannelAttention(GuidedAttention):
             if guide is not None:
                 raise UDCError(f"{type(self).__name__} takes no guide. SGSA does.")
             return (x,)
-        self.check_guide(x, guide)
-        return x, guide
+        return x, self.check_guide(x, guide)
 
-    def in_one_piece(self, strips: list[Strip] | None, x: Tensor) -> bool:
+    def in_one_piece(self, strips: list[Strip], x: Tensor) -> bool:
         """Whether ``x`` needs neither cutting nor moving to the weights' device."""
-        return strips is None or (len(strips) == 1 and x.device == weight_device(self, x))
+        return len(strips) == 1 and x.device == weight_device(self, x)
 
     def attend(self, x: Tensor, guide: Tensor | None, residual: Tensor | None) -> Tensor:
         """The whole layer on whole maps."""

@@ -47,7 +47,7 @@ class TransformerBlock(nn.Module):
             attention.temporaries * attention.dim, feed_forward.temporaries * feed_forward.hidden
         )
         strips = plan_strips(self, *maps, margin=1, floats_per_pixel=cost)
-        if attention.in_one_piece(strips, x):
+        if strips is None or attention.in_one_piece(strips, x):
             return in_layout_of(x, self._feed(attention(self.attention_norm(x), guide, x)))
         matrix = attention.matrix_in_strips(strips, x, guide, self.attention_norm)
         rest, margin = functools.partial(self._mix_and_feed, matrix), 1 + feed_forward.margin
