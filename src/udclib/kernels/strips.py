@@ -24,7 +24,8 @@ _budget: ContextVar[int | None] = ContextVar("strip_budget", default=None)
 def strip_budget(size: int) -> Iterator[None]:
     """Inside a ``with`` block, give the temporaries of a plain layer about ``size`` bytes.
 
-    The default is 64 MiB on the CPU and 1 GiB on other devices. Results do not depend on it.
+    The default is 64 MiB on the CPU and 1 GiB on other devices, or a sixteenth of a large CUDA
+    device's memory. Results do not depend on it.
     """
     token = _budget.set(size)
     try:
@@ -66,16 +67,22 @@ def plan_strips(
     if not is_inference(module, *maps):
         return None
     batch, _, height, width = maps[0].shape
-    if not has_own_layers(module):  # a hook expects whole maps, and a new layer may reach further
-        return [Strip(0, height, 0, height)]
-    on_cpu = weight_device(module, maps[0]).type == "cpu"
-    budget = _budget.get() or (_CPU_BUDGET if on_cpu else _ACCELERATOR_BUDGET)
+    budget = _budget.get() or _default_budget(weight_device(module, maps[0]))
     rows = budget // max(4 * floats_per_pixel * batch * width, 1)
     rows = max(rows // multiple * multiple, 4 * margin, multiple)
+    # A hook expects whole maps, and a replaced layer may reach further than the margin.
+    if rows >= height or not has_own_layers(module):
+        return [Strip(0, height, 0, height)]
     return [
         Strip(start, min(start + rows, height), max(start - margin, 0), start + rows + margin)
-        for start in range(0, max(height, 1), rows)
+        for start in range(0, height, rows)
     ]
+
+
+def _default_budget(device: torch.device) -> int:
+    if device.type == "cuda":
+        return max(_ACCELERATOR_BUDGET, torch.cuda.get_device_properties(device).total_memory // 16)
+    return _CPU_BUDGET if device.type == "cpu" else _ACCELERATOR_BUDGET
 
 
 def weight_device(module: nn.Module, x: Tensor) -> torch.device:
