@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
+from udclib.kernels.switch import is_tracing
+from udclib.panels.convolution import fast_length
 from udclib.panels.detail import radial_frequencies
 from udclib.panels.panel import Panel
 
@@ -66,6 +68,8 @@ def _reach(ideal: Tensor) -> tuple[int, int]:
 
 def apply_filter(image: Tensor, taps: Tensor) -> Tensor:
     """Correlate B x 3 x H x W with 3 x 3 x h x w taps, repeating the edge pixels."""
+    if image.is_cpu and not is_tracing():
+        return _filter_tiles(image, taps)
     # Three output channels leave most of a vector unit idle, so each step makes a block of pixels.
     last = _BLOCK - 1
     blocks = [F.pad(taps, (x, last - x, y, last - y)) for y in range(_BLOCK) for x in range(_BLOCK)]
@@ -74,3 +78,24 @@ def apply_filter(image: Tensor, taps: Tensor) -> Tensor:
     result = F.conv2d(padded, torch.stack(blocks, 1).flatten(0, 1), stride=_BLOCK)
     result = F.pixel_shuffle(result, _BLOCK)
     return result.narrow(-2, 0, image.shape[-2]).narrow(-1, 0, image.shape[-1])
+
+
+def _filter_tiles(image: Tensor, taps: Tensor) -> Tensor:
+    """`apply_filter` through the FFT, on one row of overlapping tiles at a time."""
+    (height, width), (rows, columns) = image.shape[-2:], (n // 2 for n in taps.shape[-2:])
+    size = fast_length(max(5 * rows, 64)), fast_length(max(8 * columns, 128))
+    down, along = size[0] - 2 * rows, size[1] - 2 * columns
+    response = torch.fft.rfft2(taps, size).conj_physical()[:, :, None]
+    sides = columns, columns + -width % along
+    result = torch.empty_like(image, memory_format=torch.contiguous_format)
+    for top in range(0, height, down):
+        above, below = max(rows - top, 0), max(top + down + rows - height, 0)
+        band = image[..., top - rows + above : top + down + rows, :].contiguous()
+        band = F.pad(band, (*sides, above, below), mode="replicate")
+        spectra = torch.fft.rfft2(band.unfold(3, size[1], along).transpose(2, 3))
+        mixed = spectra[:, :1] * response[:, 0]
+        for channel in (1, 2):
+            mixed.addcmul_(spectra[:, channel, None], response[:, channel])
+        tiles = torch.fft.irfft2(mixed, size)[..., : min(down, height - top), :along]
+        result[..., top : top + down, :] = tiles.transpose(2, 3).flatten(3)[..., :width]
+    return result

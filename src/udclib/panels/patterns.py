@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from udclib.panels.enlarging import enlarge
+
 
 @dataclass(frozen=True, eq=False)
 class Patterns:
@@ -37,12 +39,13 @@ class Patterns:
 
     def remove(self, capture: Tensor) -> Tensor:
         """The inverse of `apply`; the shift and the contrast are undone to first order."""
-        return self._warp((capture - self._added(capture)) / _spread_over(self.flat, capture), -1)
+        light = self._added(capture).neg_() + capture  # in this order, the planes are contiguous
+        return self._warp(light.div_(_spread_over(self.flat, capture)), -1)
 
     def _added(self, like: Tensor) -> Tensor:
         dark = _spread_over(self.dark, like)
         index = self.hot_positions[:, 0].long() * like.shape[-1] + self.hot_positions[:, 1]
-        added = dark.flatten(2).scatter_add(2, index.expand(1, 3, -1), self.hot_levels.T[None])
+        added = dark.flatten(2).scatter_add_(2, index.expand(1, 3, -1), self.hot_levels.T[None])
         return added.view_as(dark)
 
     def _warp(self, image: Tensor, sign: int) -> Tensor:
@@ -61,8 +64,8 @@ class Patterns:
 def local_contrast(image: Tensor) -> Tensor:
     """An image less its mean over some 100 pixels each way."""
     blocks = F.pad(F.avg_pool2d(image, 16, ceil_mode=True), (3, 3, 3, 3), mode="replicate")
-    return image - F.interpolate(F.avg_pool2d(blocks, 7, 1), image.shape[-2:], mode="bilinear")
+    return image - enlarge(F.avg_pool2d(blocks, 7, 1), image.shape[-2:])
 
 
 def _spread_over(coarse: Tensor, like: Tensor) -> Tensor:
-    return F.interpolate(coarse[None], like.shape[-2:], mode="bilinear")
+    return enlarge(coarse[None], like.shape[-2:])

@@ -48,7 +48,7 @@ class Precompensation(nn.Module):
     def _remove_haze(self, light: Tensor, panel: Panel, whole: bool | Tensor) -> Tensor:
         """Solve ``sharp + haze(sharp) = light`` on the cells, by Chebyshev iteration."""
         assert panel.veil is not None
-        target = panel.veil.to_cells(light)
+        target = panel.veil.to_cells(light).contiguous()
         haze = panel.haze(target, whole)
         low, high = self._response_range
         centre, radius = (high + low) / 2, (high - low) / 2
@@ -65,7 +65,7 @@ class Precompensation(nn.Module):
                 previous, ratio = ratio, 1 / (2 * centre / radius - ratio)
                 step = ratio * previous * step + 2 * ratio / radius * residual
             sharp = sharp + step
-        return light - panel.veil.to_pixels(haze(sharp), light)
+        return panel.veil.to_pixels(-haze(sharp), light) + light
 
 
 def _as_averaged(cells: Tensor, cell: int) -> Tensor:

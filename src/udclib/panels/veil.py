@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from udclib.panels.convolution import fast_length
+from udclib.panels.enlarging import enlarge
 
 Spread = Callable[[Tensor], Tensor]
 
@@ -44,7 +45,7 @@ class Veil:
 
     @classmethod
     def from_kernel(cls, kernel: Tensor, cell: int, terms: int = 16) -> "Veil":
-        """Keep the strongest separable terms of a 3 x h x w kernel (odd sides, one value a cell)."""
+        """The strongest separable terms of a 3 x h x w kernel (odd sides, one value a cell)."""
         left, strength, right = torch.linalg.svd(kernel, full_matrices=False)
         return cls((left.mT * strength[..., None])[:, :terms], right[:, :terms], cell)
 
@@ -76,7 +77,7 @@ class Veil:
 
     def to_pixels(self, cells: Tensor, like: Tensor) -> Tensor:
         """Interpolate cell values to the size of ``like``."""
-        pixels = F.interpolate(cells, scale_factor=self.cell, mode="bilinear")
+        pixels = enlarge(cells, [side * self.cell for side in cells.shape[-2:]])
         return pixels.narrow(-2, 0, like.shape[-2]).narrow(-1, 0, like.shape[-1])
 
     def spreader(self, like: Tensor) -> Spread:
@@ -90,11 +91,16 @@ class Veil:
         size = fast_length(height + top), fast_length(width + left)
         response = torch.fft.fft(vertical, size[0]).mT @ torch.fft.rfft(horizontal, size[1])
 
-        def spread(cells: Tensor) -> Tensor:
+        def spread(cells: Tensor, response: Tensor = response) -> Tensor:
             full = torch.fft.irfft2(torch.fft.rfft2(cells, size) * response, size)
             return full[..., top : top + height, left : left + width]
 
-        return spread
+        if not like.is_cpu:
+            return spread
+        # One colour at a time stays nearer to the CPU's cache.
+        return lambda cells: torch.stack(
+            list(map(spread, cells.expand(-1, 3, -1, -1).unbind(1), response)), dim=1
+        )
 
     def matrix_spreader(self, like: Tensor) -> Spread:
         """`spreader` as plain matrix products, for runtimes that have no FFT."""

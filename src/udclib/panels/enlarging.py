@@ -1,0 +1,31 @@
+"""Bilinear enlargement of coarse maps to whole frames."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from udclib.kernels.switch import is_tracing
+
+_BAND_VALUES = 1 << 18
+
+
+def enlarge(coarse: Tensor, size: Sequence[int]) -> Tensor:
+    """``F.interpolate(coarse, size, mode="bilinear")``, which is several times slower on a CPU.
+
+    Only the coarse rows are interpolated pixel by pixel. The rest are blends of two whole rows.
+    """
+    if is_tracing() or not coarse.is_cpu or coarse.requires_grad:
+        return F.interpolate(coarse, tuple(size), mode="bilinear")
+    (height, width), count = size, coarse.shape[-2]
+    rows = F.interpolate(coarse.flatten(0, 2)[None], width, mode="linear").view(-1, count, width)
+    places = ((torch.arange(height, dtype=torch.float64) + 0.5) * count / height - 0.5).clamp(min=0)
+    upper, shares = places.long(), places.frac().to(coarse.dtype)[:, None]
+    lower = (upper + 1).clamp(max=count - 1)
+    result, step = coarse.new_empty(len(rows), height, width), max(_BAND_VALUES // width, 1)
+    for plane, source in zip(result, rows, strict=True):
+        for band in (slice(top, top + step) for top in range(0, height, step)):
+            pair = source.index_select(0, upper[band]), source.index_select(0, lower[band])
+            torch.lerp(*pair, shares[band], out=plane[band])
+    return result.unflatten(0, coarse.shape[:2])
