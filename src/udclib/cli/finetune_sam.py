@@ -16,6 +16,8 @@ def finetune_sam(
     ] = None,
     steps: Annotated[int, typer.Option(min=1, help="Each takes four masks of one pair.")] = 1000,
     points: Annotated[int, typer.Option(min=1, max=64, help="Prompts along each side.")] = 16,
+    min_iou: Annotated[float, typer.Option(min=0, max=1, help="To keep a target mask.")] = 0.88,
+    min_stability: Annotated[float, typer.Option(min=0, max=1, help="Likewise.")] = 0.95,
     device: Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 and so on.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a model.")] = False,
 ) -> None:
@@ -36,7 +38,7 @@ def finetune_sam(
     result = segmentation.finetune_sam(
         images(pairs),
         output,
-        segmentation.SAM(model, points),
+        segmentation.SAM(model, points, min_iou, min_stability),
         validation=images(validation) if validation else (),
         steps=steps,
         device=pick_device(device),

@@ -93,11 +93,11 @@ def _feature_means(
     tile = _TILE if isinstance(features, VGG16Features) else 16 * max(a.shape[2:])  # whole
     totals, counts = [], []
     for corner in itertools.product(*(range(0, side, tile) for side in a.shape[2:])):
-        read = (..., *(slice(max(at - _MARGIN, 0), at + tile + _MARGIN) for at in corner))
+        read: tuple = (..., *(slice(max(at - _MARGIN, 0), at + tile + _MARGIN) for at in corner))
         tile_totals, tile_counts = [], []
         for level, (x, y) in enumerate(zip(features(a[read]), features(b[read]), strict=True)):
             skipped = (min(at, _MARGIN) for at in corner)
-            own = (..., *(slice(at >> level, (at + tile) >> level) for at in skipped))
+            own: tuple = (..., *(slice(at >> level, (at + tile) >> level) for at in skipped))
             x, y = x[own], y[own]
             tile_totals.append(sums(x, y))
             tile_counts.append(x.new_full(x.shape[1:2], x.shape[2] * x.shape[3]))

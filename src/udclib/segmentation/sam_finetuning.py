@@ -43,7 +43,7 @@ def finetune_sam(
     *,
     validation: Iterable[tuple[Tensor, Tensor]] = (),
     steps: int = 1000,
-    learning_rate: float = 1e-4,
+    learning_rate: float = 3e-5,
     dice_weight: float = 1.0,
     device: torch.device | str = "cpu",
     seed: int = 0,

@@ -55,7 +55,7 @@ def accepts_whole_block(block: nn.Module, x: Tensor) -> bool:
         accepts_for_inference(x)
         and x.shape[1] <= MAX_BLOCK_CHANNELS
         and (
-            torch.backends.cudnn.conv.fp32_precision == "tf32"
+            torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
             or x.dtype != torch.float32
             or torch.is_autocast_enabled(x.device.type)
         )

@@ -3,6 +3,9 @@
 Maps are tables without gaps, ``STEP`` channels wide. ``taps`` is the weight as 9 x ``STEP``.
 """
 
+# Triton compiles annotations into the signature, so only constants have one.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import triton
 import triton.language as tl
 

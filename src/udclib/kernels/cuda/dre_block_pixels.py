@@ -4,6 +4,9 @@ A program takes a tile of pixels through all its layers, so only q, k and v reac
 Products are in TF32, as those of PyTorch's convolutions are by default.
 """
 
+# Triton compiles annotations into the signature, so only constants have one.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import triton
 import triton.language as tl
 

@@ -5,6 +5,9 @@ with a real 64 x 64 matrix on the tensor cores. A spectrum is 32 pairs of number
 imaginary parts of 30 frequencies, and two pairs that hold the 4 frequencies that are real.
 """
 
+# Triton compiles annotations into the signature, so only constants have one.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import triton
 import triton.language as tl
 

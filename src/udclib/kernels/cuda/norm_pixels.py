@@ -4,6 +4,9 @@ With ``hidden`` (q, k and v, ``DIM`` channels each) the result is multiplied by 
 convolution of v. All maps are tables without gaps.
 """
 
+# Triton compiles annotations into the signature, so only constants have one.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import triton
 import triton.language as tl
 

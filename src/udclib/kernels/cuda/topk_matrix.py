@@ -4,6 +4,9 @@ One program handles one head of one image. ``statistics`` holds, for each, the G
 rows with the energies of the queries and keys. ``counts`` holds a byte for each branch.
 """
 
+# Triton compiles annotations into the signature, so only constants have one.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import triton
 import triton.language as tl
 

@@ -5,6 +5,9 @@ fp32, with products on tensor cores at nearly that precision (``tf32x3``). There
 additions, so runs repeat exactly.
 """
 
+# Triton compiles annotations into the signature, so only constants have one.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import triton
 import triton.language as tl
 
