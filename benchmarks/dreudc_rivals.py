@@ -1,6 +1,7 @@
 """DREUDC at the paper's size against torch.compile and ONNX Runtime, on both plain forms.
 
-Compiling and exporting take minutes and are not timed. torch.compile needs a C++ compiler.
+Compiling and exporting take minutes and are not timed. torch.compile needs a C++ compiler,
+and ONNX Runtime about 10 GB of memory.
 """
 
 import tempfile
