@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
@@ -17,6 +17,8 @@ from torch import Tensor, nn
 from udclib.atomic import atomic_file, refuse_existing
 from udclib.errors import UDCError, import_extra
 from udclib.zoo import Restorer, as_restorer
+
+Size = tuple[int, int, int]  # batch, height, width
 
 OPSET = 18
 TOLERANCE = 1e-3
@@ -48,8 +50,13 @@ def export_onnx(
         raise UDCError(f"{path} is the model itself. Choose another output.")
     restorer = copy.deepcopy(as_restorer(model)).to("cpu", torch.float32).eval()
     with torch.no_grad():
-        graph = _convert(restorer)
-        difference = _compare(restorer, graph)
+        graph, preparation = _convert(restorer)
+        difference = _compare(restorer, restorer, graph, _CHECKED_SIZES)
+        # Fixed patterns apply at one size only, at which the network would need gigabytes.
+        frame = restorer.precompensation and restorer.precompensation.panel.frame_size
+        if frame and frame[0] * frame[1] <= _MAX_CHECKED_PIXELS:
+            on_frame = _compare(restorer, restorer.prepare, preparation, [(1, *frame)])
+            difference = max(difference, on_frame)
     with atomic_file(path) as draft:
         draft.write_bytes(graph)
     return difference
@@ -59,16 +66,29 @@ def _same_file(first: str | os.PathLike[str], second: str | os.PathLike[str]) ->
     return os.path.realpath(first) == os.path.realpath(second)
 
 
-def _convert(model: Restorer) -> bytes:
+class _Stages(nn.Module):
+    """A restorer that also returns its prepared input, so that this part can be checked alone."""
+
+    def __init__(self, model: Restorer) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor, guide: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        prepared = self.model.prepare(x, guide)
+        return self.model.refine(prepared), prepared
+
+
+def _convert(model: Restorer) -> tuple[bytes, bytes]:
+    """The whole graph, and the part of it that comes before the network."""
     inputs = _example(model, 2, *_TRACED_SIZE)
     axes = {0: "batch", 2: "height", 3: "width"}
     try:
         with _quiet_exporter():
             program = torch.onnx.export(
-                model,
+                _Stages(model).eval(),
                 tuple(inputs.values()),
                 input_names=list(inputs),
-                output_names=["restored"],
+                output_names=["restored", "prepared"],
                 dynamic_shapes=[axes] * len(inputs),
                 opset_version=OPSET,
                 dynamo=True,
@@ -82,24 +102,27 @@ def _convert(model: Restorer) -> bytes:
         if node.op_type in _FOURIER_OPERATORS:
             raise UDCError(f"This model needs {node.op_type}, which runtimes on phones lack.")
         del node.metadata_props[:]  # stack traces, with this machine's paths
+    extractor = import_extra("onnx.utils", "onnx").Extractor(proto)
+    preparation = extractor.extract_model(list(inputs), ["prepared"]).SerializeToString()
+    del proto.graph.output[1]
     proto.metadata_props.add(key="udclib.domain", value=json.dumps(asdict(model.domain)))
     proto.metadata_props.add(key="udclib.card", value=json.dumps(asdict(model.card)))
-    return proto.SerializeToString()
+    return proto.SerializeToString(), preparation
 
 
-def _compare(model: Restorer, graph: bytes) -> float:
+def _compare(
+    model: Restorer, function: Callable[..., Tensor], graph: bytes, sizes: Iterable[Size]
+) -> float:
+    """The largest difference between ``function`` and its ``graph``, on inputs for ``model``."""
     runtime = import_extra("onnxruntime", "onnx")
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
-    sizes = list(_CHECKED_SIZES)
-    frame = model.precompensation and model.precompensation.panel.frame_size
-    if frame and frame[0] * frame[1] <= _MAX_CHECKED_PIXELS:
-        sizes.append((1, *frame))  # only here do the fixed patterns apply
+    options.enable_cpu_mem_arena = options.enable_mem_reuse = False  # halves the peak
     session: Any = None
     largest = 0.0
     for size in sizes:
         inputs = _example(model, *size)
-        expected = model(*inputs.values())
+        expected = function(*inputs.values())
         try:
             session = session or runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
             (found,) = session.run(None, {name: x.numpy() for name, x in inputs.items()})

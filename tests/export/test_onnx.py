@@ -36,7 +36,7 @@ def check_file(path, model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["dreudc-axon30", "sgsformer-poled"])
+@pytest.mark.parametrize("name", ["dreudc-axon30", "sgsformer-toled"])
 def test_both_networks_of_the_zoo_export(name, tmp_path):
     with pytest.raises(SystemExit, match="0"):
         main(["export", name, "-o", str(tmp_path / "model.onnx")])
