@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from udclib.kernels import switch
 
 #: Whether the kernels run when ``UDCLIB_TRITON`` is unset. ``python -m benchmarks.gpu`` tests them.
-ON_BY_DEFAULT = False
+ON_BY_DEFAULT = True
 
 MAX_CHANNELS = 4096
 MAX_BLOCK_CHANNELS = 128
