@@ -18,9 +18,10 @@ CHECKPOINTS = {
     "zfold3": "dreudc-zfold3",
     "unknown": "dreudc-blind",
 }
-# Harming a clean photo is the worst error, so a panel must be far likelier than none.
-_MAX_CHANCE_OF_NONE = 0.1
-# A checkpoint for one panel harms the captures of another; the blind one harms none.
+# Harming a clean photo is the worst error, so a panel must be far likelier than none. Mist
+# resembles a phone's haze; little resembles the two measured panels.
+_MAX_CHANCE_OF_NONE = {"toled": 0.2, "poled": 0.2, "axon30": 0.05, "zfold3": 0.05, "unknown": 0.05}
+# A checkpoint for one panel harms the captures of another, so doubt goes to the blind one.
 _MIN_SHARE_OF_KNOWN = 0.5
 _MIN_CONTRAST = 0.004
 
@@ -32,10 +33,11 @@ def recognise(image: Tensor, network: Recogniser | None = None) -> str | None:
     :param network: Other weights than the packaged ones.
     """
     chances = panel_probabilities(image, network)
-    if (clean := chances.pop("none")) > _MAX_CHANCE_OF_NONE:
-        return None
-    best = max(chances, key=chances.__getitem__)
-    return CHECKPOINTS[best if chances[best] >= _MIN_SHARE_OF_KNOWN * (1 - clean) else "unknown"]
+    clean = chances.pop("none")
+    panel = max(chances, key=chances.__getitem__)
+    if chances[panel] < _MIN_SHARE_OF_KNOWN * (1 - clean):
+        panel = "unknown"
+    return None if clean > _MAX_CHANCE_OF_NONE[panel] else CHECKPOINTS[panel]
 
 
 def panel_probabilities(image: Tensor, network: Recogniser | None = None) -> dict[str, float]:
