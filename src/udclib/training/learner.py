@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -14,7 +14,8 @@ from udclib.models import DegradationEncoder
 from udclib.training import acceleration
 from udclib.training.losses import RestorationObjective, TripletObjective
 from udclib.training.model import set_training_mode
-from udclib.training.recipe import Loss, Recipe
+from udclib.training.muon import Muon, suits_muon
+from udclib.training.recipe import Loss, Optimizer, Recipe
 from udclib.training.schedule import learning_rate
 from udclib.zoo import Restorer
 
@@ -34,15 +35,8 @@ class Learner:
         self.objective = self._build_objective(restorer)
 
         self.parameters = {n: p for n, p in self.network.named_parameters() if p.requires_grad}
-        settings = recipe.optimizer
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.parameters.values() if p.ndim > 1]},
-            {"params": [p for p in self.parameters.values() if p.ndim <= 1], "weight_decay": 0},
-        ]
-        self.optimizer = torch.optim.AdamW(
-            groups, betas=settings.betas, weight_decay=settings.weight_decay, fused=True
-        )
         self.dtype = acceleration.choose_precision(recipe.speed.precision, device)
+        self.optimizers = _optimizers(list(self.parameters.values()), recipe.optimizer, self.dtype)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self._averaged, self._current = _floats(self.average), _floats(self.network)
         self._graphed = (
@@ -64,11 +58,13 @@ class Learner:
 
         settings = self.recipe.optimizer
         if settings.clip:
-            self.scaler.unscale_(self.optimizer)
+            for optimizer in self.optimizers:
+                self.scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(self.parameters.values(), settings.clip, foreach=True)
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate(settings, progress)
-        self.scaler.step(self.optimizer)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = learning_rate(settings, progress)
+            self.scaler.step(optimizer)
         self.scaler.update()
         # A young average forgets faster, or it would remember the random start.
         decay = min(settings.average, (1 + step) / (10 + step))
@@ -83,7 +79,7 @@ class Learner:
         """Every tensor that the next steps depend on."""
         tensors = nn.ModuleDict({"network": self.network, "average": self.average}).state_dict()
         for name, parameter in self.parameters.items():
-            for key, value in self.optimizer.state.get(parameter, {}).items():
+            for key, value in self._owner(parameter).state.get(parameter, {}).items():
                 tensors[f"optimizer.{name}.{key}"] = value
         for key, value in self.scaler.state_dict().items():
             tensors[f"scaler.{key}"] = torch.tensor(value)
@@ -94,16 +90,22 @@ class Learner:
         networks = nn.ModuleDict({"network": self.network, "average": self.average})
         networks.load_state_dict({key: tensors[key] for key in networks.state_dict()})
         for name, parameter in self.parameters.items():
-            if (steps := tensors.get(f"optimizer.{name}.step")) is not None:
+            if f"optimizer.{name}.exp_avg" in tensors:
                 # The fused kernel trusts these shapes and types, so none is taken from the file.
-                count = torch.empty((), device=self.device).copy_(steps)
-                self.optimizer.state[parameter] = {"step": count} | {
-                    key: torch.empty_like(parameter).copy_(tensors[f"optimizer.{name}.{key}"])
-                    for key in ("exp_avg", "exp_avg_sq")
+                owner, state = self._owner(parameter), {"exp_avg": torch.empty_like(parameter)}
+                if not isinstance(owner, Muon):
+                    state["exp_avg_sq"] = torch.empty_like(parameter)
+                    state["step"] = torch.empty((), device=self.device)
+                owner.state[parameter] = {
+                    key: empty.copy_(tensors[f"optimizer.{name}.{key}"])
+                    for key, empty in state.items()
                 }
         if "scaler.scale" in tensors and self.scaler.is_enabled():
             keys = self.scaler.state_dict()
             self.scaler.load_state_dict({key: tensors[f"scaler.{key}"].item() for key in keys})
+
+    def _owner(self, parameter: Tensor) -> torch.optim.Optimizer:
+        return self.optimizers[-1 if suits_muon(parameter) else 0]
 
     def _build_objective(self, restorer: Restorer) -> nn.Module:
         trained = Restorer(self.network, restorer.domain, residual=restorer.residual)
@@ -117,7 +119,7 @@ class Learner:
         return self.accelerator.prepare_model(objective)
 
     def _gradients(self, weights: Loss, *batch: Tensor) -> Tensor:
-        self.optimizer.zero_grad()
+        self.network.zero_grad()
         parts, losses = self.recipe.accumulate, []
         mixed = self.dtype != torch.float32
         for number, part in enumerate(zip(*(x.chunk(parts) for x in batch), strict=True), 1):
@@ -127,6 +129,21 @@ class Learner:
                 self.scaler.scale(loss).backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
+
+
+def _optimizers(
+    parameters: Sequence[Tensor], settings: Optimizer, dtype: torch.dtype
+) -> list[torch.optim.Optimizer]:
+    """AdamW, and after it Muon if that has anything to train."""
+    matrices = [p for p in parameters if settings.muon and suits_muon(p)]
+    rest = [p for p in parameters if not (settings.muon and suits_muon(p))]
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in rest if p.ndim > 1]},
+        {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0},
+    ]
+    decay = settings.weight_decay
+    adam = torch.optim.AdamW(groups, betas=settings.betas, weight_decay=decay, fused=True)
+    return [adam, Muon(matrices, decay, dtype)] if matrices else [adam]
 
 
 def _floats(network: nn.Module) -> list[Tensor]:

@@ -102,7 +102,8 @@ def _build_network(
 
 def _copy_weights(source: nn.Module, destination: nn.Module, key: str) -> None:
     try:
-        destination.load_state_dict(source.state_dict())
+        weights, wanted_keys = source.state_dict(), destination.state_dict()
+        destination.load_state_dict({k: v for k, v in weights.items() if k in wanted_keys})
     except RuntimeError as error:
         found, wanted = (getattr(part, "config", type(part)) for part in (source, destination))
         raise UDCError(f"{key} holds {found}, but the recipe asks for {wanted}.") from error

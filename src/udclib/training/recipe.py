@@ -28,7 +28,8 @@ class Model:
 
     :param network: ``"dreudc"``, ``"sgsformer"``, or ``"encoder"`` for the triplet stage.
     :param config: The arguments of the network's class.
-    :param start: A checkpoint to fine-tune: anything that ``load_pretrained`` opens.
+    :param start: A checkpoint to fine-tune: anything that ``load_pretrained`` opens. A ``config``
+        with fewer blocks takes the first ones of each stage.
     :param domain: What the input's and the output's numbers mean.
     :param residual: Whether the network learns a correction to the developed input.
     :param panel: The panel that pre-compensation undoes, or ``"none"``.
@@ -170,6 +171,7 @@ class Loss:
 class Optimizer:
     """``[optimizer]``: AdamW and its learning rate.
 
+    :param muon: Train the hidden layers' matrices with Muon, which learns faster in short runs.
     :param schedule: The way from ``rate`` to ``final_rate``. ``"cyclic"`` rises and falls between
         them, in ``cycles`` triangles.
     :param warmup: The share of the budget over which the rate rises from zero.
@@ -186,6 +188,7 @@ class Optimizer:
     weight_decay: Share = 0.0
     clip: Weight = 1.0
     average: Annotated[float, Range(0, 0.99999)] = 0.999
+    muon: bool = False
 
 
 @dataclass(frozen=True)
