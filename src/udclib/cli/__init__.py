@@ -18,6 +18,7 @@ COMMANDS = (
     "publish",
     "publish-zoo",
     "calibrate",
+    "adapt",
     "psf",
     "simulate",
     "train",

@@ -1,0 +1,93 @@
+"""What to fine-tune on, given a calibration."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from udclib.datasets import Pair
+from udclib.isp import Domain
+from udclib.panels import Calibration
+from udclib.panels.calibration.preparation import allowed_pixels, to_frame
+from udclib.training import Loss, Model, Optimizer, Pairs, Recipe, Simulated, Validation
+from udclib.zoo import Restorer
+
+_SCORED_PIXELS = 8e6
+_LARGEST_SIMULATED_FRAME = 2.5e6
+_CROP = 128
+
+
+def choose_domain(calibration: Calibration, start: Restorer) -> Domain:
+    """The start's kind of input, with the pairs' Bayer order and encoding."""
+    first = calibration.pairs[0]
+    encoding = "srgb" if len(first.hq) == 1 else calibration.panel.encoding
+    if start.domain.kind == "rgb":
+        return Domain("rgb", encoding)
+    return Domain("raw", encoding, first.cfa or start.domain.cfa)
+
+
+def scored_pairs(calibration: Calibration) -> list[Pair]:
+    """The first few pairs, masked to the pixels that nothing is fitted to."""
+    pairs = [
+        replace(pair, mask=held)
+        for pair, held in zip(calibration.pairs, calibration.held_out, strict=True)
+        if held.any()
+    ]
+    return pairs[: max(2, int(_SCORED_PIXELS / pairs[0].lq[0].numel()))]
+
+
+def plan_training(
+    calibration: Calibration,
+    start: Restorer,
+    photos: Sequence[Path],
+    minutes: float,
+    on_gpu: bool,
+) -> tuple[Recipe, dict[str, Any]]:
+    """A recipe that fine-tunes ``start``, and the objects that its names stand for."""
+    panel = calibration.panel
+    pairs = [
+        replace(pair, mask=allowed_pixels(pair) & ~held)
+        for pair, held in zip(calibration.pairs, calibration.held_out, strict=True)
+    ]
+    scenes = [_scene(pair) for pair in pairs]
+    shortest = min(min(pair.lq.shape[1:]) for pair in pairs)
+    size = panel.frame_size
+    has_lights = max(float((scene >= 0.99).float().mean()) for scene in scenes) > 1e-4
+    simulated = Simulated(
+        weight=3 if photos else 1,
+        panels=("panel",),
+        encoding=start.domain.encoding,
+        frame=size if size and size[0] * size[1] <= _LARGEST_SIMULATED_FRAME else (1024, 1024),
+        tile=(512, 512),
+        exposure=(-0.3, 0.4),
+        gamma=(0.6, 1.0),
+        soften=(0.4, 1.0),
+        swap_share=0.3,
+        lights_share=0.5 if has_lights else 0.0,
+        raw_share=float(len(pairs[0].lq) == 1),
+        reuse=2,
+    )
+    recipe = Recipe(
+        Model(start="start"),
+        minutes=minutes,
+        batch=8 if on_gpu else 4,
+        crop=min(_CROP * (1 + on_gpu), (shortest - 2) // 16 * 16),
+        checkpoints=min(max(round(minutes / 3), 1), 10),
+        pairs=(Pairs(path="pairs"),),
+        simulated=(simulated,),
+        validation=Validation(pairs=(Pairs(path="scored"),)),
+        loss=(Loss(psnr=0.01),),
+        optimizer=Optimizer(rate=1e-3, schedule="linear", average=0.99, muon=True),
+    )
+    objects = {"start": start, "panel": panel, "pairs": pairs, "photos": [*photos, *scenes]}
+    return recipe, objects | {"scored": scored_pairs(calibration)}
+
+
+def _scene(pair: Pair) -> Tensor:
+    """The ground truth in linear light, with its mean colour wherever it must not be learnt."""
+    scene, allowed = to_frame(pair, pair.encoding or "linear").scene[0], allowed_pixels(pair)
+    mean = (scene * allowed).sum((1, 2), keepdim=True) / allowed.sum().clamp(min=1)
+    return torch.where(allowed, scene, mean)

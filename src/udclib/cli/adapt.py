@@ -1,0 +1,41 @@
+"""``udclib adapt``."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from udclib.cli.calibrate import BayerOrder, Mask, PairEncoding, PairsFolder
+
+
+def adapt(
+    pairs: PairsFolder,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the model.")],
+    minutes: Annotated[float, typer.Option(help="The time for everything.")] = 10,
+    photos: Annotated[Path | None, typer.Option(help="A folder of clean photos.")] = None,
+    mask: Mask = None,
+    cfa: BayerOrder = None,
+    encoding: PairEncoding = None,
+    start: Annotated[str, typer.Option(help="The checkpoint to fine-tune.")] = "dreudc-blind",
+    device: Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 and so on.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier one.")] = False,
+) -> None:
+    """Make a model for your own panel from a few pairs."""
+    began = time.monotonic()
+    from udclib import adaptation
+
+    loading = (time.monotonic() - began) / 60
+    result = adaptation.adapt(
+        pairs,
+        output,
+        minutes=max(minutes - loading, minutes / 2),
+        photos=photos,
+        mask=mask,
+        cfa=cfa,
+        encoding=encoding,
+        start=start,
+        device=device,
+        overwrite=overwrite,
+    )
+    print(f"{result.summary()}\nSee {output / 'comparison.png'}. Use it with: -m {output}")
