@@ -63,7 +63,7 @@ def report_recognition(restorer: Restorer) -> None:
 
 
 def main(
-    encoder_steps: int = 2500,
+    encoder_steps: int = 1200,
     steps: Annotated[int, typer.Option(help="Of each restorer; 0 skips them.")] = 1000,
     seeds: int = 1,
 ) -> None:
