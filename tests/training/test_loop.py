@@ -72,10 +72,10 @@ def test_the_best_weights_are_kept_not_the_last():
     tiny.assert_same_weights(load_pretrained("run"), result.model)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_an_interrupted_run_resumes_to_the_same_weights(monkeypatch, precision):
+@pytest.mark.parametrize(("precision", "muon"), [("fp32", True), ("bf16", False), ("fp16", True)])
+def test_an_interrupted_run_resumes_to_the_same_weights(monkeypatch, precision, muon):
     losses = [{"l1": 1}, {"start": 0.5, "psnr": 0.1, "ssim": 1}]
-    recipe = tiny.recipe(model__config=CONDITIONED, loss=losses, speed__precision=precision)
+    recipe = tiny.recipe(model__config=CONDITIONED, loss=losses, speed__precision=precision, optimizer__muon=muon)
     whole = train(recipe, "whole")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         before_step(patch, 3, interrupt)

@@ -75,7 +75,7 @@ def adapt(
 
     ``pairs``, ``mask``, ``cfa`` and ``encoding`` are as for `udclib.panels.calibrate`.
 
-    :param minutes: The time for everything. Calibration is always finished, even if it takes longer.
+    :param minutes: The time for everything. Calibration finishes even if it takes longer.
     :param photos: A folder of clean photos to simulate, beside the pairs' own ground truth.
     :param start: The DREUDC or SGSFormer to fine-tune.
     :param quiet: Show no progress.
@@ -111,7 +111,7 @@ def adapt(
             model, psnr, steps = run.model, run.best.psnr or 0, run.best.step
     if not steps:
         tell(
-            "The network adds nothing yet, so the model is pre-compensation alone. Give it more minutes."
+            "The network adds nothing yet: the model is pre-compensation alone. Allow more time."
         )
 
     model.card = Card(

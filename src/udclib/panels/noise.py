@@ -21,11 +21,13 @@ class Noise:
         read: Per colour; the standard deviation in the dark.
         sharpening: How the camera makes RGB, which shapes the noise in RGB captures: from 0
             (bilinear demosaicing) to 1 (Malvar-He-Cutler).
+        follows_green: The camera interpolates red and blue as differences from green.
     """
 
     shot: tuple[Level, Level, Level] = (0.0, 0.0, 0.0)
     read: tuple[Level, Level, Level] = (0.0, 0.0, 0.0)
     sharpening: Level = 1.0
+    follows_green: bool = False
 
     def variance(self, signal: Tensor) -> Tensor:
         """The variance of each colour's photosites at the levels in ``signal`` (B x 3 x H x W)."""
@@ -62,7 +64,10 @@ class Noise:
         return torch.stack([sites[0], sites[1] + sites[2], sites[3]])
 
     def _demosaic(self, mosaic: Tensor) -> Tensor:
-        sharp = isp.demosaic(mosaic, "RGGB", "malvar")
-        if self.sharpening == 1:
-            return sharp
-        return isp.demosaic(mosaic, "RGGB", "bilinear").lerp(sharp, self.sharpening)
+        rgb = isp.demosaic(mosaic, "RGGB", "malvar" if self.sharpening else "bilinear")
+        if 0 < self.sharpening < 1:
+            rgb = isp.demosaic(mosaic, "RGGB", "bilinear").lerp(rgb, self.sharpening)
+        if not self.follows_green:
+            return rgb
+        green = rgb[:, 1:2]
+        return green + isp.demosaic(mosaic - green, "RGGB", "bilinear")

@@ -152,6 +152,8 @@ def panel_from_data(table: object, tensors: dict[str, Tensor], where: str) -> Pa
     panel = Panel(tensors["core"], veil, patterns=patterns, **shared)
     if min(panel.core.sum((1, 2)).min().item(), panel.transmittance.min().item()) < 1e-6:
         raise UDCError(f"{where}: the PSF passes no light in one of the colours.")
+    if panel.crosstalk and torch.linalg.svdvals(torch.tensor(panel.crosstalk))[-1] < 0.02:
+        raise UDCError(f"{where}: the crosstalk mixes the colours too much to be undone.")
     return panel
 
 

@@ -89,7 +89,9 @@ def plot_tsne(
     tsne = import_extra("sklearn.manifold", "eval").TSNE
     places = tsne(perplexity=min(30, len(points) / 3), random_state=0).fit_transform(points)
 
-    figure = import_extra("matplotlib.figure", "eval").Figure((5, 5), 150, layout="constrained")
+    from matplotlib.figure import Figure
+
+    figure = Figure((5, 5), 150, layout="constrained")
     axes = figure.subplots()
     ends = np.cumsum([len(group) for group in groups.values()])[:-1]
     dots = [axes.scatter(*part.T, s=10, alpha=0.8, linewidths=0) for part in np.split(places, ends)]

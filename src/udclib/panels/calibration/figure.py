@@ -42,7 +42,7 @@ def draw_calibration(
     _draw_response(axes["response"], panel)
     _draw_noise(axes["noise"], axes["spectrum"], panel, samples)
     for name, residual in zip(shown, residuals, strict=True):
-        axes[name].imshow((0.5 + RESIDUAL_GAIN * residual).clamp(0, 1).permute(1, 2, 0))
+        axes[name].imshow((0.5 + RESIDUAL_GAIN * residual).clamp(0, 1).permute(1, 2, 0).numpy())
         axes[name].set(title=f"Capture less prediction, x{RESIDUAL_GAIN}", xticks=[], yticks=[])
     with atomic_file(path) as draft:
         figure.savefig(draft, format="png", dpi=100)
@@ -51,7 +51,7 @@ def draw_calibration(
 def _draw_kernel(axes: "Axes", kernel: Tensor, cell: int, decades: float, title: str) -> None:
     levels = (kernel / kernel.max().clamp(min=1e-12)).clamp(min=1e-12).log10() / decades + 1
     y, x = (side * cell / 2 for side in kernel.shape[1:])
-    axes.imshow(levels.clamp(0, 1).permute(1, 2, 0), extent=(-x, x, y, -y))
+    axes.imshow(levels.clamp(0, 1).permute(1, 2, 0).numpy(), extent=(-x, x, y, -y))
     axes.set(title=f"{title} (logarithmic, {decades} decades)", xlabel="pixels")
 
 

@@ -1,5 +1,6 @@
 """Fit the noise and the scenes' detail, from the spectra of small tiles."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -47,8 +48,9 @@ def fit_noise(samples: Sequence[NoiseSample]) -> Noise:
     from scipy import optimize
 
     fine, fits = noise_band(), []
-    for sharpening in np.linspace(0, 1, 11).tolist():
-        units = Noise(sharpening=sharpening).unit_spectra(NOISE_TILE)[:, fine].flatten(1)
+    for demosaicer in itertools.product([step / 10 for step in range(11)], (False, True)):
+        silent = Noise((0, 0, 0), (0, 0, 0), *demosaicer)
+        units = silent.unit_spectra(NOISE_TILE)[:, fine].flatten(1)
         rows, targets = [], []
         for sample in samples:
             measured = sample.spectrum[fine].flatten()
@@ -56,9 +58,9 @@ def fit_noise(samples: Sequence[NoiseSample]) -> Noise:
             rows.append(torch.cat([units * sample.level[:, None], units]).T / scale)
             targets.append(measured / scale)
         weights, error = optimize.nnls(torch.cat(rows).numpy(), torch.cat(targets).numpy())
-        fits.append((error, round(sharpening, 1), np.minimum(weights, 1).tolist()))
-    _, sharpening, (r, g, b, dark_r, dark_g, dark_b) = min(fits)
-    return Noise((r, g, b), (dark_r**0.5, dark_g**0.5, dark_b**0.5), sharpening)
+        fits.append((error, demosaicer, np.minimum(weights, 1).tolist()))
+    _, demosaicer, (r, g, b, dark_r, dark_g, dark_b) = min(fits)
+    return Noise((r, g, b), (dark_r**0.5, dark_g**0.5, dark_b**0.5), *demosaicer)
 
 
 def fit_detail(frames: Sequence[Frame]) -> Detail:

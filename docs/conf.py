@@ -1,0 +1,23 @@
+"""Sphinx settings. Build with ``sphinx-build docs docs/_build``."""
+
+from pathlib import Path
+
+import udclib
+from udclib.zoo import model_card
+
+project = "udclib"
+release = udclib.__version__
+copyright = "2027, the udclib contributors"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+exclude_patterns = ["_build"]
+html_theme = "furo"
+default_role = "py:obj"
+myst_heading_anchors = 3
+napoleon_use_ivar = True
+autodoc_member_order = "bysource"
+autodoc_default_options = {"members": True}
+
+# The cards are shown as the checkpoints hold them.
+cards = Path(__file__).with_name("_build") / "cards.md"
+cards.parent.mkdir(exist_ok=True)
+cards.write_text("\n".join("#" + model_card(name) for name in udclib.list_pretrained()), "utf-8")

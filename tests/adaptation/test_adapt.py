@@ -1,0 +1,70 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.panels.rig import KNOWN, SIZE, pairs_through, scene, write_folder
+from tests.zoo import tiny
+from udclib import UDCError, adapt, calibrate, load_pretrained, restore
+from udclib.adaptation.plan import plan_training
+from udclib.cli import main
+from udclib.datasets import Pair
+from udclib.evaluation import psnr
+from udclib.isp import encode, mosaic
+from udclib.panels import Noise, simulate
+
+NOISY = replace(KNOWN, noise=Noise((1e-3,) * 3, (0.01,) * 3))
+
+
+def test_with_no_time_to_train_the_model_is_precompensation(tmp_path):
+    pairs = pairs_through(KNOWN)
+    result = adapt(pairs, tmp_path, minutes=0.01, start=tiny.phone(), encoding="linear")
+    assert result.steps == 0 and result.psnr == result.precompensation_psnr > result.input_psnr
+    images = [restore(pairs[0].lq, model) for model in (tmp_path, tmp_path / "measured.panel")]
+    torch.testing.assert_close(*images, atol=1e-5, rtol=0)
+    assert (tmp_path / "comparison.png").exists() and (tmp_path / "calibration.png").exists()
+    with pytest.raises(UDCError, match="exists"):
+        adapt(pairs, tmp_path)
+
+
+def test_masked_and_held_out_pixels_are_neither_targets_nor_scenes():
+    first, second = pairs_through(KNOWN)
+    mask = torch.ones(SIZE, dtype=torch.bool)
+    mask[:, 300:380] = False
+    calibration = calibrate([replace(first, mask=mask), second], encoding="linear")
+    _, objects = plan_training(calibration, tiny.pseudo_raw(), [], 1, on_gpu=False)
+    hidden = ~mask | calibration.held_out[0]
+    assert not objects["pairs"][0].mask[hidden].any()
+    assert objects["photos"][0][:, hidden].std(1).max() < 1e-6
+    assert objects["scored"][0].mask.any() and not objects["scored"][0].mask[~mask].any()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"minutes": 0}, "positive"), ({"start": "toled"}, "starts from"), ({"photos": "."}, "no im")],
+)
+def test_bad_options_are_refused_before_any_work(options, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UDCError, match=message):
+        adapt("missing", "out", **{"start": tiny.phone()} | options)
+
+
+@pytest.mark.slow
+def test_the_command_trains_a_model_that_beats_precompensation_on_a_new_scene(tmp_path, capsys):
+    write_folder(tmp_path / "pairs", pairs_through(NOISY))
+    with pytest.raises(SystemExit, match="0"):
+        main(["adapt", str(tmp_path / "pairs"), "-o", str(tmp_path / "out"), "--minutes", "0.7"])
+    assert "pre-compensation alone" in capsys.readouterr().out
+    capture = simulate(scene(5), NOISY, generator=torch.Generator().manual_seed(1))
+    model, panel = load_pretrained(tmp_path / "out"), tmp_path / "out/measured.panel"
+    assert psnr(restore(capture, model), scene(5)) > psnr(restore(capture, panel), scene(5)) + 0.1
+
+
+@pytest.mark.slow
+def test_raw_pairs_give_a_model_for_their_bayer_order(tmp_path):
+    seed = torch.Generator().manual_seed(0)
+    captures = [simulate(scene(n), NOISY, cfa="RGGB", generator=seed) for n in range(3)]
+    pairs = [Pair(str(n), captures[n][0], mosaic(scene(n), "RGGB")[0], "RGGB") for n in range(2)]
+    result = adapt(pairs, tmp_path, minutes=0.5)
+    assert result.model.domain.cfa == "RGGB" and result.psnr >= result.precompensation_psnr
+    assert psnr(restore(captures[2], tmp_path, cfa="RGGB"), encode(scene(2), "srgb")) > 24

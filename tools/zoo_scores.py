@@ -1,0 +1,73 @@
+"""How the scores on the zoo's cards are measured: through ``restore``, on unrounded floats."""
+
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from udclib import isp, restore
+from udclib.datasets import open_pairs
+from udclib.evaluation import Scorer
+from udclib.panels import load_family, load_scene, simulate, simulate_pair
+from udclib.zoo import Score
+
+Triples = Iterator[tuple[Tensor, Tensor, Tensor]]  # the input as RGB, the result, the truth
+
+
+def real(data: Path, model: str, folder: str, names: list[str], columns=slice(None)) -> Triples:
+    for pair in open_pairs(data / "pairs" / folder).only(names):
+        images = pair.lq, restore(pair.lq, model, progress=False), pair.hq
+        yield tuple(image[..., columns] for image in images)
+
+
+def zfold3_validation(data: Path, model: str) -> Triples:
+    names = open_pairs(data / "pairs/zfold3-small").names
+    return real(data, model, "zfold3-small", sorted(names, key=lambda n: int(n.split("_")[1]))[-12:])
+
+
+def simulated(data: Path, model: str, family: str) -> Triples:
+    """Every other photo of those that no checkpoint was trained on, each through its own panel."""
+    generator, domain = torch.Generator().manual_seed(0), isp.PAPER_DOMAIN
+    for path in sorted((data / "photos").glob("gb82-*"))[::2]:
+        scene, panel = load_scene(path), load_family(family).sample(generator)
+        if panel.encoding == "linear":
+            capture, truth = simulate_pair(scene, panel, generator=generator)
+            yield capture[0], restore(capture, model, progress=False)[0], truth[0]
+        else:
+            gains = domain.white_balance
+            raw = simulate(scene, panel, cfa=domain.cfa, white_balance=gains, generator=generator)
+            result = restore(raw, model, cfa=domain.cfa, progress=False)
+            yield isp.paper_isp(raw)[0], result[0], isp.encode(scene, "srgb")[0]
+
+
+STRIP = slice(1280, 1792)
+MEASURES: dict[str, Callable[[Path, str], Triples]] = {
+    "T-OLED validation strip": partial(real, folder="toled", names=["walnuts"], columns=STRIP),
+    "P-OLED validation strip": partial(real, folder="poled", names=["pipes"], columns=STRIP),
+    "Z Fold 3, 12 validation pairs": zfold3_validation,
+    "Axon 20 validation photo, gains matched": partial(real, folder="axon20", names=["5"]),
+    "Axon 30 figure crop, which informed the profile": partial(
+        real, folder="dreudc-figure", names=["axon30"]
+    ),
+    "Z Fold 3 figure crop, which informed the profile": partial(
+        real, folder="dreudc-figure", names=["zfold3"]
+    ),
+    **{
+        f"13 unseen photos through the {family} family": partial(simulated, family=family)
+        for family in ("toled", "poled", "axon30", "zfold3", "random")
+    },
+}
+
+
+def measure(data: Path, model: str, what: str) -> Score:
+    """The mean PSNR of ``model`` on one of `MEASURES`, beside the input's."""
+    scorer = Scorer(match_gain="gains matched" in what)
+    rows = [
+        (scorer(before, truth)["psnr"], scorer(after, truth)["psnr"])
+        for before, after, truth in MEASURES[what](data, model)
+    ]
+    before, after = (round(statistics.fmean(column), 2) for column in zip(*rows, strict=True))
+    return Score("simulated" if "unseen photos" in what else "real", what, before, after)
