@@ -1,6 +1,7 @@
 """``restore`` through each interface, with a checkpoint from the zoo.
 
 The baseline is the script that a user would write around the textbook form of the same network.
+It borrows our pre-compensation, which the checkpoint needs and which has no other form.
 At 12 MP that needs too much memory, and the baseline is the authors' form at paper size on 1 MP.
 """
 
@@ -28,21 +29,22 @@ _PAPER = "authors' form, paper size, 1 MP"
 
 
 class Script:
-    """Read with Pillow or rawpy, run the textbook network on the padded image, write."""
+    """Read with Pillow or rawpy, pre-compensate, run the textbook network padded, write."""
 
     def __init__(self) -> None:
-        self.network = like_authors(udclib.load_pretrained(MODEL).network)
+        self.model = udclib.load_pretrained(MODEL)
+        self.network = like_authors(self.model.network)
 
     @torch.no_grad()
     def __call__(self, source: np.ndarray | Path, output: Path | None = None) -> np.ndarray:
         if isinstance(source, Path) and source.suffix == ".dng":
             with rawpy.imread(str(source)) as raw:
                 mosaic = io.to_tensor(raw.raw_image_visible / np.float32(raw.white_level))
-            base = isp.PAPER_DOMAIN.develop(mosaic)
+            prepared = self.model.prepare(mosaic)
         else:
             pixels = np.asarray(Image.open(source)) if isinstance(source, Path) else source
-            base = io.to_tensor(pixels / np.float32(255))
-            mosaic = isp.inverse_paper_isp(base)
+            prepared = self.model.prepare_rgb(io.to_tensor(pixels / np.float32(255)))
+        mosaic, base = prepared.split([1, 3], dim=1)
         height, width = mosaic.shape[2:]
         padded = F.pad(mosaic, (0, -width % 64, 0, -height % 64), mode="reflect")
         restored = base + self.network(padded)[..., :height, :width]

@@ -12,13 +12,17 @@ from udclib.datasets import Pair
 from udclib.evaluation import psnr
 from udclib.isp import encode, mosaic
 from udclib.panels import Noise, simulate
+from udclib.zoo import Card, Source
 
 NOISY = replace(KNOWN, noise=Noise((1e-3,) * 3, (0.01,) * 3))
 
 
 def test_with_no_time_to_train_the_model_is_precompensation(tmp_path):
-    pairs = pairs_through(KNOWN)
-    result = adapt(pairs, tmp_path, minutes=0.01, start=tiny.phone(), encoding="linear")
+    pairs, start = pairs_through(KNOWN), tiny.phone()
+    start.card = Card(sources=(Source("Photos", "CC BY 4.0"),), notices=("It saw test images.",))
+    result = adapt(pairs, tmp_path, minutes=0.01, start=start, encoding="linear")
+    card = load_pretrained(tmp_path).card
+    assert start.card.sources[0] in card.sources and card.notices == start.card.notices
     assert result.steps == 0 and result.psnr == result.precompensation_psnr > result.input_psnr
     images = [restore(pairs[0].lq, model) for model in (tmp_path, tmp_path / "measured.panel")]
     torch.testing.assert_close(*images, atol=1e-5, rtol=0)
@@ -37,6 +41,15 @@ def test_masked_and_held_out_pixels_are_neither_targets_nor_scenes():
     assert not objects["pairs"][0].mask[hidden].any()
     assert objects["photos"][0][:, hidden].std(1).max() < 1e-6
     assert objects["scored"][0].mask.any() and not objects["scored"][0].mask[~mask].any()
+
+
+def test_a_pair_that_is_all_held_out_is_not_trained_on():
+    first, second = pairs_through(KNOWN)
+    mask = torch.zeros(SIZE, dtype=torch.bool)
+    mask[:32, :32] = True
+    calibration = calibrate([first, replace(second, mask=mask)], encoding="linear")
+    _, objects = plan_training(calibration, tiny.pseudo_raw(), [], 1, on_gpu=False)
+    assert [pair.name for pair in objects["pairs"]] == [first.name]
 
 
 @pytest.mark.parametrize(

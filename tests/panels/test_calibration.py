@@ -49,6 +49,11 @@ def test_the_fit_predicts_a_scene_that_it_never_saw(found):
     assert found.restored_psnr > found.input_psnr + 10
 
 
+def test_the_summary_says_when_the_fit_is_poor(found):
+    assert "poor" not in found.summary()
+    assert "clipping" in replace(found, prediction_psnr=found.noise_psnr - 10).summary()
+
+
 def test_srgb_files_are_recognised_and_a_moved_pair_is_aligned():
     first, second = pairs_through(KNOWN, "srgb")
     moved = replace(second, hq=shift_image(second.hq[None], (2.0, -5.0))[0].clamp(0, 1))
@@ -103,6 +108,7 @@ def test_one_raw_pair_is_enough_to_restore_another_mosaic():
         (lambda pair: replace(pair, hq=scene(9)[0]), "pair 0 do not show the same scene"),
         (lambda pair: replace(pair, lq=pair.lq[:, :50], hq=pair.hq[:, :50]), "too small"),
         (lambda pair: replace(pair, mask=torch.zeros(SIZE, dtype=torch.bool)), "mask is white"),
+        (lambda pair: replace(pair, lq=F.pad(pair.lq[:2], (0, 0, 0, 0, 0, 1))), "no blue light"),
     ],
 )
 def test_unusable_pairs_are_refused(change, message):

@@ -110,18 +110,18 @@ def adapt(
         if run.best.step and (run.best.psnr or 0) > floor:
             model, psnr, steps = run.model, run.best.psnr or 0, run.best.step
     if not steps:
-        tell(
-            "The network adds nothing yet: the model is pre-compensation alone. Allow more time."
-        )
+        tell("The network adds nothing yet: the model is pre-compensation alone. Allow more time.")
 
+    inherited = Source("The checkpoint that it started from", origin.card.terms or "not stated")
     model.card = Card(
         summary=f"Adapted to one panel. {calibration.panel.description}",
         terms="Those of your pairs and photos, and of the sources below.",
-        sources=(Source("The checkpoint that it started from", origin.card.terms or "not stated"),),
+        sources=(inherited, *origin.card.sources),
         scores=(Score("real", "held-out pixels of the pairs", round(before, 2), round(psnr, 2)),),
         limits=(
             "The held-out pixels share their scenes with the training, and chose the weights.",
         ),
+        notices=origin.card.notices,
     )
     model.save(folder, overwrite=True)
     calibration.panel.save(folder / "measured.panel", overwrite=True)

@@ -52,6 +52,7 @@ def plan_training(
         replace(pair, mask=allowed_pixels(pair) & ~held)
         for pair, held in zip(calibration.pairs, calibration.held_out, strict=True)
     ]
+    pairs = [pair for pair in pairs if allowed_pixels(pair).any()]  # one tile can hold all of one
     scenes = [_scene(pair) for pair in pairs]
     shortest = min(min(pair.lq.shape[1:]) for pair in pairs)
     size = panel.frame_size

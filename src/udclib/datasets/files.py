@@ -11,8 +11,7 @@ from udclib.datasets.pairs import Pair
 from udclib.errors import UDCError
 from udclib.io import Photo, RawImage, read_image, to_tensor, upright
 from udclib.io.pixels import undo_upright
-
-_HDR_CLIP = 500  # as in SYNTH (Feng et al., CVPR 2021)
+from udclib.isp.transfer import HDR_CLIP
 
 
 def read_pair(
@@ -72,7 +71,7 @@ def _values(
     pixels = to_tensor(image.pixels)
     if isinstance(image, Photo):
         if image.hdr:
-            return isp.encode(pixels.clamp(0, _HDR_CLIP), "reinhard"), "reinhard"
+            return isp.encode(pixels.clamp(0, HDR_CLIP), "reinhard"), "reinhard"
         return pixels, image.encoding
     if image.cfa is None:
         return isp.white_balance(pixels, image.white_balance or (1, 1, 1)).clamp(0, 1), "linear"

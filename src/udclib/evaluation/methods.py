@@ -11,7 +11,7 @@ from udclib import io, isp
 from udclib.datasets import Pair, PairSet
 from udclib.errors import UDCError
 from udclib.evaluation.complexity import count_macs, count_parameters
-from udclib.io.folders import _by_stem, _stem
+from udclib.io.folders import images_by_stem, name_key
 from udclib.io.pixels import undo_upright
 from udclib.isp import PAPER_DOMAIN, Domain
 from udclib.pipeline import restore
@@ -75,14 +75,14 @@ class FolderMethod:
     """Reads each pair's output from the image file with its name."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.files = folder, _by_stem(folder)
+        self.folder, self.files = folder, images_by_stem(folder)
 
     def size(self) -> tuple[None, None]:
         return None, None
 
     def covered(self, pairs: PairSet) -> PairSet:
         """The pairs that have an output."""
-        if not (names := [name for name in pairs.names if _file_key(name) in self.files]):
+        if not (names := [name for name in pairs.names if name_key(name) in self.files]):
             raise UDCError(
                 f"{self.folder} is not a checkpoint, and has no output named like any of the pairs "
                 f"(such as {pairs.names[0]}.png)."
@@ -90,7 +90,7 @@ class FolderMethod:
         return pairs.only(names)
 
     def __call__(self, pair: Pair) -> Images:
-        path = self.files[_file_key(pair.name)]
+        path = self.files[name_key(pair.name)]
         image = io.read_image(path, cfa=pair.cfa)
         if isinstance(image, io.Photo) and image.hdr:
             raise UDCError(f"{path} holds linear HDR. Tone map it as its ground truth is scored.")
@@ -108,11 +108,6 @@ class FolderMethod:
             sizes = (" x ".join(map(str, x.shape[:0:-1])) for x in (images.output, images.truth))
             raise UDCError("{} is {}, but its ground truth is {}.".format(path, *sizes))
         return images
-
-
-def _file_key(name: str) -> str:
-    """The key of a pair's name among a folder's images by stem."""
-    return _stem(Path(f"{name}.png"))
 
 
 def _developed(pair: Pair, domain: Domain) -> Images:

@@ -55,15 +55,21 @@ def find_folder(parent: str | os.PathLike[str], names: Sequence[str]) -> Path | 
     return next((folders[name.casefold()] for name in names if name.casefold() in folders), None)
 
 
-def _stem(path: Path) -> str:
-    stem = path.stem if path.suffix.lower() in INPUT_SUFFIXES else path.name
-    return unicodedata.normalize("NFC", stem).casefold()  # macOS stores accents apart
+def image_stem(path: Path) -> str:
+    """A file's name without its suffix, if that is an image's."""
+    return path.stem if path.suffix.lower() in INPUT_SUFFIXES else path.name
 
 
-def _by_stem(folder: Path) -> dict[str, Path]:
+def name_key(name: str) -> str:
+    """Names that differ only in case or in how accents are stored are one file on many disks."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def images_by_stem(folder: Path) -> dict[str, Path]:
+    """A folder's images, by the `name_key` of their stems."""
     images: dict[str, Path] = {}
     for path in list_images(folder):
-        if (other := images.setdefault(_stem(path), path)) != path:
+        if (other := images.setdefault(name_key(image_stem(path)), path)) != path:
             raise UDCError(
                 f"{other} and {path.name} have the same stem, so their partner is not clear. "
                 "Move one of them away."
@@ -85,7 +91,7 @@ def pair_files(
 
     With ``by_order``, folders of equal count whose stems differ are paired in sorted order.
     """
-    lq, hq = _by_stem(Path(lq_folder)), _by_stem(Path(hq_folder))
+    lq, hq = images_by_stem(Path(lq_folder)), images_by_stem(Path(hq_folder))
     if by_order and len(lq) == len(hq) and lq.keys() != hq.keys():
         return list(zip(sorted(lq.values()), sorted(hq.values()), strict=True))
     pairs = [(path, hq[stem]) for stem, path in lq.items() if stem in hq]

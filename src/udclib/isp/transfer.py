@@ -12,8 +12,10 @@ ENCODINGS: tuple[Encoding, ...] = get_args(Encoding)
 
 _SRGB_TOE = 0.0031308
 _REINHARD_HALF = 0.25
-_REINHARD_TOP = 500.0  # the SYNTH data set's clip; the curve goes on as a line, so 1 has an inverse
-_REINHARD_TOP_ENCODED = _REINHARD_TOP / (_REINHARD_TOP + _REINHARD_HALF)
+#: Where SYNTH (Feng et al., CVPR 2021) clips a scene before tone mapping it. Beyond it our curve
+#: goes on as a line, so that 1 has an inverse.
+HDR_CLIP = 500.0
+_REINHARD_TOP_ENCODED = HDR_CLIP / (HDR_CLIP + _REINHARD_HALF)
 
 
 def check_encoding(encoding: str) -> Encoding:
@@ -33,7 +35,7 @@ def encode(x: Tensor, encoding: Encoding) -> Tensor:
         curve = (x.clamp(min=_SRGB_TOE).log() / 2.4).exp()  # several times faster than pow
         return torch.where(x > _SRGB_TOE, curve * 1.055 - 0.055, x * 12.92)
     if encoding == "reinhard":
-        inside = x.clamp(0, _REINHARD_TOP)
+        inside = x.clamp(0, HDR_CLIP)
         total = inside + _REINHARD_HALF
         return (inside + (x - inside) * _REINHARD_HALF / total) / total
     return x

@@ -5,11 +5,9 @@ from torch import Tensor
 
 from udclib import isp
 from udclib.errors import UDCError
+from udclib.isp.transfer import HDR_CLIP
 from udclib.panels.draws import next_seed, on_device
 from udclib.panels.panel import Panel
-
-#: Where Feng et al. (CVPR 2021) clip a scene before tone mapping it with x / (x + 0.25).
-HDR_CLIP = 500.0
 
 
 def simulate(

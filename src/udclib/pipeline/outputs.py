@@ -1,7 +1,6 @@
 """Where results go: one name each, and never over an input."""
 
 import os
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from pathlib import Path
 from udclib import io
 from udclib.atomic import refuse_existing
 from udclib.errors import UDCError
-from udclib.io.formats import INPUT_SUFFIXES
+from udclib.io.folders import image_stem, name_key
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def plan_jobs(
         io.check_output(output / f"*{suffix}")
     jobs = {}
     for source, folder in _sources(inputs, output, recursive):
-        target = output / folder / f"{_stem(source)}{suffix or io.default_suffix(source)}"
+        target = output / folder / f"{image_stem(source)}{suffix or io.default_suffix(source)}"
         jobs[source.parent.resolve() / source.name] = Job(source, target)
     if not jobs:
         hint = "" if recursive else " For subfolders, pass --recursive (recursive=True)."
@@ -91,10 +90,6 @@ def _sources(inputs: Sequence[Path], output: Path, recursive: bool) -> Iterable[
             # Earlier results in a subfolder of the input are not inputs.
             if not (results.is_relative_to(root) and (root / relative).is_relative_to(results)):
                 yield file, relative.parent
-
-
-def _stem(path: Path) -> str:
-    return path.stem if path.suffix.lower() in INPUT_SUFFIXES else path.name
 
 
 def _with_distinct_targets(jobs: list[Job]) -> list[Job]:
@@ -122,5 +117,4 @@ def _marked(job: Job, base: Path, mark: str) -> Job:
 
 
 def _key(path: Path) -> str:
-    """Names that differ only in case or in how accents are stored are one file on many disks."""
-    return unicodedata.normalize("NFC", str(path)).casefold()
+    return name_key(str(path))

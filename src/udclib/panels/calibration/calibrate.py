@@ -8,6 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from udclib.errors import UDCError
 from udclib.isp import CFA, Encoding, check_encoding, encode
 from udclib.messages import progress_bar
 from udclib.panels.calibration import fit
@@ -26,6 +27,7 @@ from udclib.panels.panel import Panel
 from udclib.panels.precompensation import Precompensation
 
 _SHOWN_RESIDUALS = 2
+_LEAST_TRANSMITTANCE = 1e-4
 
 
 def calibrate(
@@ -65,6 +67,7 @@ def calibrate(
         _, panel, frames = max(candidates, key=lambda entry: entry[0])
         del candidates, whole
         panel = fit.refine(panel, frames)
+        _require_light(panel)
         advance(4)
         panel = fit.finish(panel, frames)
         advance(1)
@@ -88,6 +91,15 @@ def calibrate(
             tuple(_reduced(f.capture - f.scene) for f in predicted[:_SHOWN_RESIDUALS]),
             tuple(sample_noise(predicted)),
         )
+
+
+def _require_light(panel: Panel) -> None:
+    for colour, share in zip(("red", "green", "blue"), panel.transmittance.tolist(), strict=True):
+        if not share >= _LEAST_TRANSMITTANCE:
+            raise UDCError(
+                f"The captures hold no {colour} light from their scenes, so the panel cannot be "
+                "measured. Use scenes with all colours, and expose the captures for longer."
+            )
 
 
 def _prediction_psnr(panel: Panel, frames: Sequence[Frame], where: Sequence[Tensor]) -> float:

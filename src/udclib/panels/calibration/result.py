@@ -10,6 +10,8 @@ from udclib.panels.calibration.figure import draw_calibration
 from udclib.panels.calibration.spectra import NoiseSample
 from udclib.panels.panel import Panel
 
+_POOR_FIT = 6  # dB below what noise allows
+
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
@@ -42,7 +44,7 @@ class Calibration:
         panel = self.panel
         transmittance = ", ".join(f"{share:.2f}" for share in panel.transmittance.tolist())
         in_core = float((panel.core.sum((1, 2)) / panel.transmittance).mean())
-        return (
+        text = (
             f"Encoding: {panel.encoding}. Transmittance (R, G, B): {transmittance}; "
             f"{in_core:.0%} of it is in the PSF's core.\n"
             f"On held-out pixels the panel predicts the captures to {self.prediction_psnr:.2f} dB "
@@ -50,6 +52,9 @@ class Calibration:
             f"Undoing it, with no network, takes those pixels from {self.input_psnr:.2f} dB "
             f"to {self.restored_psnr:.2f} dB."
         )
+        if self.prediction_psnr < self.noise_psnr - _POOR_FIT:
+            text += "\nThe fit is poor. Look for clipping, a tone curve or movement in the pairs."
+        return text
 
     def draw(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a PNG of the PSF, the frequency response, the noise and the residual."""
