@@ -38,7 +38,13 @@ def oled(panel: str, network: str, limits: tuple[str, ...] = ()) -> tuple[Card, 
     card = Card(
         f"{network} behind pre-compensation, for the {title} benchmark's panel and rig.",
         TERMS,
-        (PHOTOS, Source("Two pairs a panel from the OLED benchmark (Zhou et al., CVPR 2021)", "research only")),
+        (
+            PHOTOS,
+            Source(
+                "Two pairs a panel from the OLED benchmark (Zhou et al., CVPR 2021)",
+                "research only",
+            ),
+        ),
         limits=(
             "The fixed patterns and the edges of the veil are right only for whole frames of "
             "2048 x 1024. Crops come out less well.",
@@ -46,12 +52,15 @@ def oled(panel: str, network: str, limits: tuple[str, ...] = ()) -> tuple[Card, 
             *limits,
         ),
         notices=(
-            f"Two of the {title} benchmark's images were trained on: one from its test split, as far "
-            "as we know (less the validation strip), and one from its validation split. Scores "
-            "on those splits are not strictly comparable with published ones.",
+            f"Two of the {title} benchmark's images were trained on: one from its test split, "
+            "as far as we know (less the validation strip), and one from its validation split. "
+            "Scores on those splits are not strictly comparable with published ones.",
         ),
     )
-    return card, [TOLED if panel == "toled" else POLED, f"13 unseen photos through the {panel} family"]
+    return card, [
+        TOLED if panel == "toled" else POLED,
+        f"13 unseen photos through the {panel} family",
+    ]
 
 
 PSEUDO_RAW = (
@@ -64,7 +73,10 @@ CHECKPOINTS = {
             "DREUDC for a panel that is not known, and the start for `udclib adapt`.",
             TERMS,
             PHONE_SOURCES,
-            limits=(*PHONE_LIMITS, "It must guess the haze, so it gains less than a panel's own model."),
+            limits=(
+                *PHONE_LIMITS,
+                "It must guess the haze, so it gains less than a panel's own model.",
+            ),
         ),
         [ZFOLD3, AXON20, AXON30_CROP, ZFOLD3_CROP, "13 unseen photos through the random family"],
     ),
@@ -79,7 +91,7 @@ CHECKPOINTS = {
                 *PHONE_LIMITS,
             ),
             notices=(
-                "For the authors' own weights, get axon.pth and encoder.pth from their project page, "
+                "For the authors' own weights, get axon.pth and encoder.pth from their page, "
                 "put them in one folder, and call load_pretrained('axon.pth').",
             ),
         ),
@@ -91,7 +103,7 @@ CHECKPOINTS = {
             TERMS,
             PHONE_SOURCES,
             limits=(
-                "Its real pairs are shrunk to 319 x 446. Much of its gain on them comes from undoing "
+                "Its real pairs are shrunk to 319 x 446. Much of its gain there is from undoing "
                 "that rig's dark corners, which it does at that size only.",
                 *PHONE_LIMITS,
             ),

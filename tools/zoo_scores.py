@@ -25,7 +25,9 @@ def real(data: Path, model: str, folder: str, names: list[str], columns=slice(No
 
 def zfold3_validation(data: Path, model: str) -> Triples:
     names = open_pairs(data / "pairs/zfold3-small").names
-    return real(data, model, "zfold3-small", sorted(names, key=lambda n: int(n.split("_")[1]))[-12:])
+    return real(
+        data, model, "zfold3-small", sorted(names, key=lambda n: int(n.split("_")[1]))[-12:]
+    )
 
 
 def simulated(data: Path, model: str, family: str) -> Triples:

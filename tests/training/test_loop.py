@@ -75,7 +75,9 @@ def test_the_best_weights_are_kept_not_the_last():
 @pytest.mark.parametrize(("precision", "muon"), [("fp32", True), ("bf16", False), ("fp16", True)])
 def test_an_interrupted_run_resumes_to_the_same_weights(monkeypatch, precision, muon):
     losses = [{"l1": 1}, {"start": 0.5, "psnr": 0.1, "ssim": 1}]
-    recipe = tiny.recipe(model__config=CONDITIONED, loss=losses, speed__precision=precision, optimizer__muon=muon)
+    recipe = tiny.recipe(
+        model__config=CONDITIONED, loss=losses, speed__precision=precision, optimizer__muon=muon
+    )
     whole = train(recipe, "whole")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         before_step(patch, 3, interrupt)

@@ -1,14 +1,18 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.training import tiny
+from tests.zoo import tiny as models
 from udclib import UDCError
-from udclib.training import Optimizer, list_recipes, load_recipe
+from udclib.isp import PAPER_DOMAIN, mosaic
+from udclib.training import Model, Optimizer, list_recipes, load_recipe
 from udclib.training.inputs import Inputs
 from udclib.training.model import build_restorer
 from udclib.training.recipe_file import parse_override
 from udclib.training.schedule import Budget, learning_rate
+from udclib.zoo import Restorer
 
 
 def load(text, encoding="utf-8"):
@@ -100,3 +104,12 @@ def test_a_budget_in_seconds_spreads_the_schedule_over_the_time_left():
     assert budget.advance(0.25, 3, 70, 90) == pytest.approx(0.75)
     assert budget.advance(0.75, 4, 90, 100) == 1
     assert Budget(steps=4, seconds=100).advance(0, 2, 0, 10) == 0.5
+
+
+def test_a_start_may_lose_blocks_and_change_from_raw_to_rgb_input():
+    start = Restorer(models.dreudc(depths=(2, 0, 0, 0, 0, 0)), PAPER_DOMAIN, residual=True).eval()
+    config = vars(start.network.config) | {"depths": (1, 0, 0, 0, 0, 0), "input": "rgb"}
+    model = build_restorer(Model("dreudc", config, "start"), Inputs(None, {"start": start})).eval()
+    del start.network.stages[0][1]
+    image = torch.rand(1, 3, 32, 32)
+    torch.testing.assert_close(model.network(image), start.network(mosaic(image, "GBRG")))

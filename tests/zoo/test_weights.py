@@ -11,7 +11,12 @@ from tools.zoo_scores import measure
 from udclib import list_pretrained, load_pretrained, restore
 from udclib.io import read_image
 
-FLOORS = {"sgsformer-toled": 32.2, "dreudc-toled": 31.6, "sgsformer-poled": 29, "dreudc-poled": 28.2}
+FLOORS = {
+    "sgsformer-toled": 32.2,
+    "dreudc-toled": 31.6,
+    "sgsformer-poled": 29,
+    "dreudc-poled": 28.2,
+}
 
 
 def card_score(name, text):
@@ -31,7 +36,11 @@ def test_a_checkpoint_scores_what_its_card_says(real_data, name):
 def test_the_cards_reach_the_floors():
     for name, floor in FLOORS.items():
         assert card_score(name, "strip").psnr >= floor, name
-    for name, text, gain in (("zfold3", "12 val", 2), ("axon30", "Axon 20", 1), ("axon30", "unseen", 5)):
+    for name, text, gain in (
+        ("zfold3", "12 val", 2),
+        ("axon30", "Axon 20", 1),
+        ("axon30", "unseen", 5),
+    ):
         score = card_score(f"dreudc-{name}", text)
         assert score.psnr >= score.input_psnr + gain, (name, text)
 

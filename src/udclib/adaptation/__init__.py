@@ -1,5 +1,5 @@
 """A model for your own panel: calibrate, simulate, fine-tune."""
 
-from udclib.adaptation.adapt import Adaptation, adapt
+from udclib.adaptation.run import Adaptation, adapt
 
 __all__ = ["Adaptation", "adapt"]

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from udclib.atomic import refuse_existing
+from udclib.cli import raw_options as raw
 
 PairsFolder = Annotated[Path, typer.Argument(help="A folder that holds LQ/ and HQ/, RGB or raw.")]
 Mask = Annotated[
@@ -14,10 +15,6 @@ Mask = Annotated[
         help="A picture that is black where pixels are left out, or a folder of them, "
         "named like their pairs."
     ),
-]
-BayerOrder = Annotated[
-    Literal["RGGB", "BGGR", "GRBG", "GBRG"] | None,
-    typer.Option(help="The Bayer order of bare mosaics.", case_sensitive=False),
 ]
 PairEncoding = Annotated[
     Literal["linear", "srgb", "reinhard"] | None,
@@ -33,7 +30,12 @@ def calibrate(
         Path, typer.Option("--output", "-o", help="The panel file. Its picture gets .png added.")
     ],
     mask: Mask = None,
-    cfa: BayerOrder = None,
+    cfa: raw.BayerOrder = None,
+    black_level: raw.BlackLevel = None,
+    white_level: raw.WhiteLevel = None,
+    size: raw.Size = None,
+    bit_depth: raw.BitDepth = None,
+    packing: raw.Packing = None,
     encoding: PairEncoding = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing files.")] = False,
 ) -> None:
@@ -41,9 +43,12 @@ def calibrate(
     picture = Path(f"{output}.png")
     for path in (output, picture):
         refuse_existing(path, overwrite)
-    from udclib import panels
+    from udclib import datasets, panels
 
-    result = panels.calibrate(pairs, mask=mask, cfa=cfa, encoding=encoding)
+    listed = datasets.open_pairs(
+        pairs, **raw.raw_options(cfa, black_level, white_level, size, bit_depth, packing)
+    )
+    result = panels.calibrate(listed, mask=mask, encoding=encoding)
     result.panel.save(output, overwrite=overwrite)
     result.draw(picture, overwrite=overwrite)
     print(f"{result.summary()}\nWrote {output} and {picture}.")

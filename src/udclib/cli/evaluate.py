@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from udclib.cli import raw_options as raw
+
 
 def evaluate(
     model: Annotated[
@@ -35,7 +37,12 @@ def evaluate(
     match_gain: Annotated[
         bool, typer.Option("--match-gain", help="Fit a gain per channel before scoring.")
     ] = False,
-    cfa: Annotated[str | None, typer.Option(help="The Bayer order of bare mosaics.")] = None,
+    cfa: raw.BayerOrder = None,
+    black_level: raw.BlackLevel = None,
+    white_level: raw.WhiteLevel = None,
+    size: raw.Size = None,
+    bit_depth: raw.BitDepth = None,
+    packing: raw.Packing = None,
     encoding: Annotated[str | None, typer.Option(help="srgb, linear or reinhard.")] = None,
     vgg_weights: Annotated[Path | None, typer.Option(help="A local VGG16 file.")] = None,
     alexnet_weights: Annotated[Path | None, typer.Option(help="A local AlexNet file.")] = None,
@@ -50,11 +57,15 @@ def evaluate(
     from udclib.datasets import open_pairs
 
     # The library checks these names.
-    data_set: dict[str, Any] = {"layout": layout, "subset": subset, "split": split, "cfa": cfa}
+    data_set: dict[str, Any] = {"layout": layout, "subset": subset, "split": split}
     restoring: dict[str, Any] = {"encoding": encoding, "device": device, "precision": precision}
     result = evaluation.evaluate(
         model,
-        open_pairs(pairs, **data_set),
+        open_pairs(
+            pairs,
+            **data_set,
+            **raw.raw_options(cfa, black_level, white_level, size, bit_depth, packing),
+        ),
         only=only or (),
         protocol=protocol,
         metrics=metrics.lower().replace(",", " ").split(),

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-from udclib.errors import UDCError
+from udclib.cli import raw_options as raw
 
 
 def restore(
@@ -36,19 +36,15 @@ def restore(
     gain: Annotated[float, Option(help="Multiplies the light before restoring.")] = 1.0,
     device: Annotated[str | None, Option(help="cpu, cuda, mps, ... Default: the best.")] = None,
     precision: Annotated[Literal["fp32", "bf16", "fp16"], Option(help="Of the network.")] = "fp32",
-    cfa: Annotated[
-        str | None, Option(help="A mosaic's Bayer order, such as RGGB; or grey.")
-    ] = None,
-    black_level: Annotated[
-        str | None, Option(metavar="N[,N,N,N]", help="A mosaic's black, in counts.")
-    ] = None,
-    white_level: Annotated[float | None, Option(help="A mosaic's count at saturation.")] = None,
+    cfa: raw.BayerOrder = None,
+    black_level: raw.BlackLevel = None,
+    white_level: raw.WhiteLevel = None,
+    size: raw.Size = None,
+    bit_depth: raw.BitDepth = None,
+    packing: raw.Packing = None,
     white_balance: Annotated[
         str | None, Option(metavar="R,G,B|auto", help="Gains for raw input.")
     ] = None,
-    size: Annotated[str | None, Option(metavar="WxH", help="Of a headerless dump.")] = None,
-    bit_depth: Annotated[int | None, Option(help="The sensor's, for a dump or mosaic.")] = None,
-    packing: Annotated[str | None, Option(help="Of a dump: uint8, uint16 or mipi.")] = None,
 ) -> None:
     """Restore photos and raw files.
 
@@ -73,15 +69,10 @@ def restore(
         gain=gain,
         device=torchrun.own_gpu() or device if device in (None, "auto", "cuda") else device,
         precision=precision,
-        cfa=cfa,
-        black_level=_numbers(black_level, "--black-level"),
-        white_level=white_level,
         white_balance="auto"
         if white_balance == "auto"
-        else _numbers(white_balance, "--white-balance"),
-        size=size,
-        bit_depth=bit_depth,
-        packing=packing,
+        else raw.numbers(white_balance, "--white-balance"),
+        **raw.raw_options(cfa, black_level, white_level, size, bit_depth, packing),
     )
     counts = {name: len(files) for name, files in vars(report).items()}
     summary = ", ".join(f"{number} {name}" for name, number in counts.items() if number)
@@ -105,10 +96,3 @@ def _quick_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-
-
-def _numbers(text: str | None, option: str) -> list[float] | None:
-    try:
-        return None if text is None else [float(part) for part in text.replace(",", " ").split()]
-    except ValueError as error:
-        raise UDCError(f"{option} takes numbers with commas between them, not '{text}'.") from error

@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -21,13 +22,14 @@ def read_pair(
     white_balance: tuple[float, float, float] | None = None,
     encoding: isp.Encoding | None = None,
     eight_bit: bool = False,
+    **raw_options: Any,
 ) -> Pair:
     """Read two photos, raws or HDR scenes, in the orientation that the capture is stored in.
 
     HDR scenes are clipped at 500 and tone mapped. ``encoding`` overrides the files' tags.
     """
-    capture = read_image(lq_path, cfa=cfa)
-    truth = capture if hq_path == lq_path else read_image(hq_path, cfa=cfa)
+    capture = read_image(lq_path, cfa=cfa, **raw_options)
+    truth = capture if hq_path == lq_path else read_image(hq_path, cfa=cfa, **raw_options)
     mosaics = [image for image in (capture, truth) if isinstance(image, RawImage) and image.cfa]
     if len({image.cfa for image in mosaics}) > 1:
         raise UDCError(f"{lq_path} and {hq_path} have different Bayer orders.")

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from udclib.datasets.files import read_array, read_pair
 from udclib.datasets.pairs import Pair, PairSet
 from udclib.errors import UDCError
 from udclib.io import find_folder, find_pairs, list_images, pair_files
-from udclib.isp import CFA, PAPER_DOMAIN, unpack
+from udclib.isp import PAPER_DOMAIN, unpack
 
 Layout = Literal["folders", "oled", "dreudc", "synth", "udc-sit"]
 Split = Literal["train", "val", "test"]
@@ -33,7 +33,8 @@ def open_pairs(
     *,
     subset: str | None = None,
     split: Split = "train",
-    cfa: CFA | None = None,
+    cfa: str | None = None,
+    **raw_options: Any,
 ) -> PairSet:
     """List the pairs of a data set. Folder names match in any case.
 
@@ -43,6 +44,7 @@ def open_pairs(
         ``"9"`` (by default ``"5"``, the centre); for ``"folders"``, a folder within ``path``.
     :param split: ``"folders"`` has no splits.
     :param cfa: The Bayer order of bare mosaics in ``"folders"``.
+    :param raw_options: Their levels, and a dump's size and packing: see `udclib.io.read_image`.
     """
     for key, value, kind in (("layout", layout, Layout), ("split", split, Split)):
         if value not in get_args(kind):
@@ -50,7 +52,7 @@ def open_pairs(
     root = Path(path)
     if layout == "folders":
         files = find_pairs(root if subset is None else _folder(root, subset))
-        return _listed(files, functools.partial(read_pair, cfa=cfa))
+        return _listed(files, functools.partial(read_pair, cfa=cfa, **raw_options))
     if layout == "oled":
         return _oled(root, _one_of(subset, ("toled", "poled")), split)
     if layout == "dreudc":

@@ -24,7 +24,7 @@ def frequency_response(kernel: Tensor, size: int) -> Tensor:
         torch.exp(-2j * torch.pi * torch.fft.fftfreq(size)[:, None] * (torch.arange(n) - n // 2))
         for n in kernel.shape[-2:]
     )
-    return down @ kernel.cfloat() @ along.T
+    return down @ kernel.to(torch.cfloat) @ along.T
 
 
 def design_filter(panel: Panel) -> Tensor:
@@ -37,7 +37,7 @@ def design_filter(panel: Panel) -> Tensor:
     misfit = _MISFIT**2 * scene.diagonal(0, 2, 3).diag_embed()
     mixing = panel.mix(torch.eye(3).double()[..., None, None])[..., 0, 0].T
     transfer = response[..., None] * mixing
-    shared = scene.cdouble() @ transfer.mH  # between the scene and its capture
+    shared = scene.to(torch.cdouble) @ transfer.mH  # between the scene and its capture
     observed = transfer @ shared + noise + misfit
 
     rows, columns = _reach(torch.linalg.solve(observed, shared, left=False))

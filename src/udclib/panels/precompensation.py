@@ -87,7 +87,7 @@ def _response_range(panel: Panel) -> tuple[float, float]:
         offsets = torch.arange(profiles.shape[-1]) - profiles.shape[-1] // 2
         resampling = 1 - 2 * softness(panel.bend) * (1 - frequencies.cos()).clamp(max=1.2)
         waves = torch.exp(1j * offsets[:, None] * frequencies)
-        spectra.append(profiles.cfloat() @ waves * resampling)
+        spectra.append(profiles.to(torch.cfloat) @ waves * resampling)
     response = 1 + (spectra[0].mT @ spectra[1]).real
     low = min(max(response.min().item(), 0.25), 1.0)
     return 0.95 * low, 1.05 * max(response.max().item(), 1.0)

@@ -96,8 +96,21 @@ def _build_network(
         raise UDCError(f"model.config asks for {size:,} parameters, over {_MAX_PARAMETERS:,}.")
     network = kind(**arguments)
     if start and start.network:
+        if start.takes_mosaic and arguments.get("input") == "rgb":
+            _widen_to_rgb(start)
         _copy_weights(start.network, network, "model.start")
     return network
+
+
+def _widen_to_rgb(start: Restorer) -> None:
+    """Give the layers that read a packed mosaic all three colours, of which they use the same."""
+    assert start.domain.cfa is not None
+    sites = [4 * "RGB".index(colour) + site for site, colour in enumerate(start.domain.cfa)]
+    for name, layer in start.named_modules():
+        if name in ("network.embed", "network.encoder.layers.0") and isinstance(layer, nn.Conv2d):
+            wide = layer.weight.new_zeros(layer.out_channels, 12, *layer.kernel_size)
+            wide[:, sites] = layer.weight.detach()
+            layer.weight = nn.Parameter(wide)
 
 
 def _copy_weights(source: nn.Module, destination: nn.Module, key: str) -> None:

@@ -29,7 +29,7 @@ class Model:
     :param network: ``"dreudc"``, ``"sgsformer"``, or ``"encoder"`` for the triplet stage.
     :param config: The arguments of the network's class.
     :param start: A checkpoint to fine-tune: anything that ``load_pretrained`` opens. A ``config``
-        with fewer blocks takes the first ones of each stage.
+        with fewer blocks takes the first ones of each stage, and a raw DREUDC may become RGB.
     :param domain: What the input's and the output's numbers mean.
     :param residual: Whether the network learns a correction to the developed input.
     :param panel: The panel that pre-compensation undoes, or ``"none"``.
@@ -76,7 +76,8 @@ class Source:
 class Pairs(Source):
     """``[[pairs]]``: real captures with their ground truth.
 
-    :param path: With ``layout``, ``subset``, ``split`` and ``cfa``: see ``open_pairs``.
+    :param path: With ``layout``, ``subset``, ``split``, ``cfa``, and for bare mosaics and dumps
+        the keys from ``black_level`` to ``packing``: see ``open_pairs``.
     :param second_subset: For the triplet stage, the same scenes through another panel.
     :param held_out: File stem to its first held-out column and the one after the last. Training
         never takes these pixels as targets; validation scores only them, in just these files
@@ -92,6 +93,11 @@ class Pairs(Source):
     second_subset: str | None = None
     split: Split = "train"
     cfa: CFA | None = None
+    black_level: float | tuple[float, ...] | None = None
+    white_level: float | None = None
+    size: str | None = None
+    bit_depth: int | None = None
+    packing: str | None = None
     held_out: dict[str, tuple[Column, Column]] = field(default_factory=dict)
     masks: str | None = None
     augment: Literal["none", "flips", "turns"] = "none"

@@ -94,7 +94,8 @@ def plot_tsne(
     figure = Figure((5, 5), 150, layout="constrained")
     axes = figure.subplots()
     ends = np.cumsum([len(group) for group in groups.values()])[:-1]
-    dots = [axes.scatter(*part.T, s=10, alpha=0.8, linewidths=0) for part in np.split(places, ends)]
+    parts = (part.T for part in np.split(places, ends))
+    dots = [axes.scatter(x, y, s=10, alpha=0.8, linewidths=0) for x, y in parts]
     axes.set(xticks=[], yticks=[], title="t-SNE of the degradation representations")
     legend = figure.legend(dots, list(groups), loc="outside lower center", markerscale=2)
     for label in legend.get_texts():

@@ -1,6 +1,6 @@
 """Measuring a panel from pairs of photos."""
 
-from udclib.panels.calibration.calibrate import calibrate
 from udclib.panels.calibration.result import Calibration
+from udclib.panels.calibration.run import calibrate
 
 __all__ = ["Calibration", "calibrate"]

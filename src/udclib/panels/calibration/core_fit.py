@@ -16,7 +16,7 @@ from udclib.panels.calibration.frames import (
 )
 from udclib.panels.convolution import fast_length
 
-_RIDGE = 1.5e-8  # a pixel; pulls far taps to zero where the scenes say nothing
+_RIDGE = 0.05  # pulls far taps to zero where the scenes say nothing
 _ROUNDS = 3
 
 
@@ -32,7 +32,6 @@ def fit_core(frames: Sequence[Frame], start: Tensor) -> Tensor:
     y, x = torch.cartesian_prod(*[torch.arange(-radius, radius + 1)] * 2).T
     gram = lags[:, y[:, None] - y + 2 * radius, x[:, None] - x + 2 * radius]
     ridge = _RIDGE * ((1 + torch.hypot(y.double(), x.double())) / start.sum((1, 2))[:, None]) ** 2
-    ridge *= sum(float(frame.weight.sum()) for frame in frames)
     ridge += 1e-6 * gram[:, :1, 0]
     factor = torch.linalg.cholesky(gram + torch.diag_embed(ridge))
 

@@ -35,7 +35,7 @@ def draw_calibration(
     shown = [f"residual {index}" for index in range(len(residuals))]
     bottom = [name for name in shown for _ in range(6 // len(shown))]
     top, middle = ["core"] * 2 + ["veil"] * 4, ["response"] * 2 + ["noise"] * 2 + ["spectrum"] * 2
-    axes = figure.subplot_mosaic([top, middle, bottom])  # type: ignore[arg-type]
+    axes = figure.subplot_mosaic([top, middle, bottom])  # type: ignore[list-item]
     _draw_kernel(axes["core"], panel.core, 1, 2.5, "PSF core")
     if panel.veil is not None:
         _draw_kernel(axes["veil"], panel.veil.kernel(), panel.veil.cell, 4, "Veil")

@@ -45,7 +45,8 @@ def read_pairs(
     for pair in pairs:
         if min(pair.lq.shape[1:]) < MIN_SIDE:
             raise UDCError(f"The pair {pair.name} is too small: each side needs {MIN_SIDE} pixels.")
-        check_pair(pair.lq[None], pair.hq[None], pair.name)
+        if (allowed := allowed_pixels(pair)).any():
+            check_pair(_filled(pair.lq, allowed), _filled(pair.hq, allowed), pair.name)
     return _aligned([pair for pair in pairs if pair.mask is None or pair.mask.any()] or pairs)
 
 
@@ -87,9 +88,7 @@ def to_frame(pair: Pair, encoding: Encoding) -> Frame:
     # A clipped light is brighter than it looks, so the flare around it cannot be predicted.
     clipped = (torch.maximum(*stored).amax(1, keepdim=True) >= _CLIPPED).float()
     near = enlarge(grow((shrink(clipped, 4) > 0.5).float(), 2), 4, size) > 0
-    usable = allowed & ~near
-    weight = (usable if usable.sum() > 0.3 * allowed.sum() else allowed).float()
-    return Frame(capture, scene, weight)
+    return Frame(capture, scene, (allowed & ~near).float())
 
 
 def require_pixels(frames: Sequence[Frame]) -> None:
@@ -97,8 +96,8 @@ def require_pixels(frames: Sequence[Frame]) -> None:
     patches = sum(float(F.avg_pool2d(frame.weight, 16).floor().sum()) for frame in frames)
     if patches < 16:
         raise UDCError(
-            "Too few pixels are left to fit. A mask is white where pixels may be used, and black "
-            "where they are left out."
+            "Too few pixels are left to fit. Clipped areas are left out, so lower the exposure if "
+            "there are many. A mask is white where pixels may be used, and black elsewhere."
         )
 
 

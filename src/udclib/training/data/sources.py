@@ -89,7 +89,10 @@ class Sources:
         found = self.inputs.data(table.path)
         if not isinstance(found, Path | str):
             return PairSet.of(found)
-        return open_pairs(found, table.layout, subset=subset, split=table.split, cfa=table.cfa)
+        keys = "split", "cfa", "black_level", "white_level", "size", "bit_depth", "packing"
+        return open_pairs(
+            found, table.layout, subset=subset, **{k: getattr(table, k) for k in keys}
+        )
 
     def _simulated(self, table: Simulated, key: tuple[int, ...]) -> SimulatedSource:
         families = [load_family(self.inputs.get(name)) for name in table.panels]

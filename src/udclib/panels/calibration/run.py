@@ -40,7 +40,8 @@ def calibrate(
 ) -> Calibration:
     """Measure a panel from photos of the same scenes with and without it.
 
-    :param pairs: A folder that holds ``LQ/`` and ``HQ/``, RGB or raw; or `Pair` objects.
+    :param pairs: A folder that holds ``LQ/`` and ``HQ/``, RGB or raw; or `Pair` objects, such as
+        `udclib.datasets.open_pairs` reads from dumps and from mosaics that need their levels.
     :param mask: A picture that is black where pixels must be left out, for all pairs; or a folder
         of such pictures, named like the pairs that they belong to.
     :param cfa: The Bayer order of bare mosaics.

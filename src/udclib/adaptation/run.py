@@ -93,6 +93,8 @@ def adapt(
         raise UDCError(f"{photos} holds no images.")
 
     calibration = calibrate(pairs, mask=mask, cfa=cfa, encoding=encoding, progress=not quiet)
+    calibration.panel.save(folder / "measured.panel", overwrite=True)
+    calibration.draw(folder / "calibration.png", overwrite=True)
     domain, undo = choose_domain(calibration, origin), Precompensation(calibration.panel)
     network.zero_head()  # so the model starts as pre-compensation alone
     model = Restorer(network.cpu(), domain, undo, residual=isinstance(network, DREUDC)).eval()
@@ -124,8 +126,6 @@ def adapt(
         notices=origin.card.notices,
     )
     model.save(folder, overwrite=True)
-    calibration.panel.save(folder / "measured.panel", overwrite=True)
-    calibration.draw(folder / "calibration.png", overwrite=True)
     _draw_comparison(model, scored[0], folder / "comparison.png")
     return Adaptation(model, calibration, before, floor, psnr, steps)
 
