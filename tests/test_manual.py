@@ -44,7 +44,7 @@ def users_files(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(runnable, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
 def test_a_pages_code_runs(page, users_files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "work"))
     namespace = {}

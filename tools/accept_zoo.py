@@ -29,7 +29,8 @@ PHONE_SOURCES = (
 PHONE_LIMITS = (
     "It was trained on simulated captures only, and briefly.",
     "It keeps the capture's exposure and white balance.",
-    "It weakens the flare around bright lamps, and does not remove it.",
+    "It does not remove the flare of bright lamps. They can come out grey, with dark or speckled "
+    "rims.",
 )
 
 
@@ -105,6 +106,7 @@ CHECKPOINTS = {
             limits=(
                 "Its real pairs are shrunk to 319 x 446. Much of its gain there is from undoing "
                 "that rig's dark corners, which it does at that size only.",
+                "It lowers the score of the one crop from the DREUDC authors' rig.",
                 *PHONE_LIMITS,
             ),
         ),

@@ -105,6 +105,9 @@ def _with_veil(panel: Panel, frames: Sequence[Frame], fine: bool) -> Panel:
         peaks = 2 * kernel - kernel.roll(1, axis) - kernel.roll(-1, axis)
         kernel = kernel + softness(panel.bend) * peaks
     veil = Veil.from_kernel(kernel / gain, cell, _VEIL_TERMS)
+    veil = Veil(
+        veil.vertical.half().float(), veil.horizontal.half().float(), cell
+    )  # a smaller file
     red, green, blue = fit.offset.clamp(-1, 1).tolist()
     return replace(panel, core=shape * gain, veil=veil, offset=(red, green, blue))
 

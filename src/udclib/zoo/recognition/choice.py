@@ -12,8 +12,8 @@ from udclib.zoo.recognition.views import PATCH_SIDE, patches, thumbnail
 
 #: The best checkpoint for each panel.
 CHECKPOINTS = {
-    "toled": "sgsformer-toled",
-    "poled": "sgsformer-poled",
+    "toled": "dreudc-toled",
+    "poled": "dreudc-poled",
     "axon30": "dreudc-axon30",
     "zfold3": "dreudc-zfold3",
     "unknown": "dreudc-blind",
