@@ -44,9 +44,9 @@ class Script:
         else:
             pixels = np.asarray(Image.open(source)) if isinstance(source, Path) else source
             prepared = self.model.prepare_rgb(io.to_tensor(pixels / np.float32(255)))
-        mosaic, base = prepared.split([1, 3], dim=1)
-        height, width = mosaic.shape[2:]
-        padded = F.pad(mosaic, (0, -width % 64, 0, -height % 64), mode="reflect")
+        base = prepared  # this checkpoint's network takes the pre-compensated RGB
+        height, width = base.shape[2:]
+        padded = F.pad(base, (0, -width % 64, 0, -height % 64), mode="reflect")
         restored = base + self.network(padded)[..., :height, :width]
         pixels = (io.from_tensor(restored.clamp(0, 1)) * 255).round().astype(np.uint8)
         if output is not None:

@@ -62,11 +62,23 @@ def test_bad_options_are_refused_before_any_work(options, message, tmp_path, mon
         adapt("missing", "out", **{"start": tiny.phone()} | options)
 
 
+@pytest.fixture
+def hundred_steps(monkeypatch):
+    """A budget in steps, so that no result depends on the machine's speed."""
+
+    def plan(*arguments):
+        recipe, objects = plan_training(*arguments)
+        return replace(recipe, minutes=None, steps=100, checkpoints=1), objects
+
+    monkeypatch.setattr("udclib.adaptation.run.plan_training", plan)
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("hundred_steps")
 def test_the_command_trains_a_model_that_beats_precompensation_on_a_new_scene(tmp_path, capsys):
     write_folder(tmp_path / "pairs", pairs_through(NOISY))
     with pytest.raises(SystemExit, match="0"):
-        main(["adapt", str(tmp_path / "pairs"), "-o", str(tmp_path / "out"), "--minutes", "0.7"])
+        main(["adapt", str(tmp_path / "pairs"), "-o", str(tmp_path / "out"), "--minutes", "30"])
     assert "pre-compensation alone" in capsys.readouterr().out
     capture = simulate(scene(5), NOISY, generator=torch.Generator().manual_seed(1))
     model, panel = load_pretrained(tmp_path / "out"), tmp_path / "out/measured.panel"
@@ -74,10 +86,11 @@ def test_the_command_trains_a_model_that_beats_precompensation_on_a_new_scene(tm
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("hundred_steps")
 def test_raw_pairs_give_a_model_for_their_bayer_order(tmp_path):
     seed = torch.Generator().manual_seed(0)
     captures = [simulate(scene(n), NOISY, cfa="RGGB", generator=seed) for n in range(3)]
     pairs = [Pair(str(n), captures[n][0], mosaic(scene(n), "RGGB")[0], "RGGB") for n in range(2)]
-    result = adapt(pairs, tmp_path, minutes=0.5)
+    result = adapt(pairs, tmp_path, minutes=30)
     assert result.model.domain.cfa == "RGGB" and result.psnr >= result.precompensation_psnr
     assert psnr(restore(captures[2], tmp_path, cfa="RGGB"), encode(scene(2), "srgb")) > 24
