@@ -11,7 +11,7 @@ from torch import Tensor
 from udclib.datasets import Pair
 from udclib.isp import Domain
 from udclib.panels import Calibration
-from udclib.panels.calibration.preparation import allowed_pixels, to_frame
+from udclib.panels.calibration.preparation import to_frame
 from udclib.training import Loss, Model, Optimizer, Pairs, Recipe, Simulated, Validation
 from udclib.zoo import Restorer
 
@@ -49,10 +49,10 @@ def plan_training(
     """A recipe that fine-tunes ``start``, and the objects that its names stand for."""
     panel = calibration.panel
     pairs = [
-        replace(pair, mask=allowed_pixels(pair) & ~held)
+        replace(pair, mask=pair.allowed & ~held)
         for pair, held in zip(calibration.pairs, calibration.held_out, strict=True)
     ]
-    pairs = [pair for pair in pairs if allowed_pixels(pair).any()]  # one tile can hold all of one
+    pairs = [pair for pair in pairs if pair.allowed.any()]  # one tile can hold all of one
     scenes = [_scene(pair) for pair in pairs]
     shortest = min(min(pair.lq.shape[1:]) for pair in pairs)
     size = panel.frame_size
@@ -89,6 +89,6 @@ def plan_training(
 
 def _scene(pair: Pair) -> Tensor:
     """The ground truth in linear light, with its mean colour wherever it must not be learnt."""
-    scene, allowed = to_frame(pair, pair.encoding or "linear").scene[0], allowed_pixels(pair)
+    scene, allowed = to_frame(pair, pair.encoding or "linear").scene[0], pair.allowed
     mean = (scene * allowed).sum((1, 2), keepdim=True) / allowed.sum().clamp(min=1)
     return torch.where(allowed, scene, mean)

@@ -47,6 +47,11 @@ class Pair:
         if self.mask is not None and (self.mask.shape != size or self.mask.dtype != torch.bool):
             raise UDCError(f"The mask of the pair {self.name} must be boolean and {tuple(size)}.")
 
+    @property
+    def allowed(self) -> Tensor:
+        """The mask, or all pixels if there is none."""
+        return torch.ones(self.lq.shape[1:], dtype=torch.bool) if self.mask is None else self.mask
+
     def to(self, device: torch.device | str) -> "Pair":
         """The same pair on another device."""
         mask = None if self.mask is None else self.mask.to(device)

@@ -45,9 +45,9 @@ def read_pairs(
     for pair in pairs:
         if min(pair.lq.shape[1:]) < MIN_SIDE:
             raise UDCError(f"The pair {pair.name} is too small: each side needs {MIN_SIDE} pixels.")
-        if (allowed := allowed_pixels(pair)).any():
+        if (allowed := pair.allowed).any():
             check_pair(_filled(pair.lq, allowed), _filled(pair.hq, allowed), pair.name)
-    return _aligned([pair for pair in pairs if pair.mask is None or pair.mask.any()] or pairs)
+    return _aligned([pair for pair in pairs if pair.allowed.any()] or pairs)
 
 
 def possible_encodings(pairs: Sequence[Pair]) -> tuple[Encoding, ...]:
@@ -64,7 +64,7 @@ def hold_out(pairs: Sequence[Pair]) -> list[Tensor]:
     for pair in pairs:
         height, width = pair.lq.shape[1:]
         side = 16 * min(max(min(height, width) // 128, 1), 8)
-        allowed = allowed_pixels(pair)
+        allowed = pair.allowed
         coverage = shrink(allowed[None, None].float(), side)[0, 0]
         draws = torch.rand(coverage.shape, generator=generator) + (coverage < 0.9)
         count = math.ceil(_HELD_OUT_SHARE * float(coverage.sum()))
@@ -74,17 +74,12 @@ def hold_out(pairs: Sequence[Pair]) -> list[Tensor]:
     return held
 
 
-def allowed_pixels(pair: Pair) -> Tensor:
-    """The pair's mask, or all of its pixels."""
-    return torch.ones(pair.lq.shape[1:], dtype=torch.bool) if pair.mask is None else pair.mask
-
-
 def to_frame(pair: Pair, encoding: Encoding) -> Frame:
     """The pair in linear light, without the places where light was lost to clipping."""
     stored = pair.in_domain(Domain("rgb", encoding))
     capture, scene = (decode(image, encoding) for image in stored)
     size = capture.shape[-2], capture.shape[-1]
-    allowed = allowed_pixels(pair)[None, None]
+    allowed = pair.allowed[None, None]
     # A clipped light is brighter than it looks, so the flare around it cannot be predicted.
     clipped = (torch.maximum(*stored).amax(1, keepdim=True) >= _CLIPPED).float()
     near = enlarge(grow((shrink(clipped, 4) > 0.5).float(), 2), 4, size) > 0
@@ -105,7 +100,7 @@ def _aligned(pairs: Sequence[Pair]) -> list[Pair]:
     """Move each ground truth so that all pairs share one shift: that one belongs to the panel."""
     shifts = []
     for pair in pairs:
-        lq, hq = (_filled(image, allowed_pixels(pair)) for image in (pair.lq, pair.hq))
+        lq, hq = (_filled(image, pair.allowed) for image in (pair.lq, pair.hq))
         shifts.append(measure_shift(lq, hq))
     # The shift nearest to all others and to none at all; of two pairs, the one that moved less.
     shared = min(shifts, key=lambda one: sum(math.dist(one, other) for other in (*shifts, (0, 0))))
@@ -116,11 +111,11 @@ def _aligned(pairs: Sequence[Pair]) -> list[Pair]:
         y, x = shift[0] - shared[0], shift[1] - shared[1]
         if math.hypot(y, x) > _SAME_PLACE:
             tell(f"Moved the ground truth of {pair.name} by {x:+.1f}, {y:+.1f} pixels (x, y).")
-            seen = torch.zeros_like(allowed_pixels(pair))
+            seen = torch.zeros_like(pair.allowed)
             top, left = round(y), round(x)
             seen[max(top, 0) : min(top, 0) or None, max(left, 0) : min(left, 0) or None] = True
             moved = shift_image(pair.hq[None], (y, x))[0].clamp(0, 1)
-            pair = replace(pair, hq=moved, mask=allowed_pixels(pair) & seen)
+            pair = replace(pair, hq=moved, mask=pair.allowed & seen)
         aligned.append(pair)
     return aligned
 

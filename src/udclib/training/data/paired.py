@@ -52,7 +52,7 @@ class PairedSource:
 
     def _mask(self, pair: Pair) -> torch.Tensor | None:
         size = pair.lq.shape[1:]
-        mask = torch.ones(size, dtype=torch.bool) if pair.mask is None else pair.mask.cpu()
+        mask = pair.allowed.cpu()
         if columns := self.settings.held_out.get(pair.name):
             if not columns[0] < columns[1] <= size[1]:
                 raise UDCError(
