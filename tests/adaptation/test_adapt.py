@@ -6,13 +6,13 @@ import torch
 from tests.panels.rig import KNOWN, SIZE, pairs_through, scene, write_folder
 from tests.zoo import tiny
 from udclib import UDCError, adapt, calibrate, load_pretrained, restore
-from udclib.adaptation.plan import plan_training
+from udclib.adaptation.plan import choose_domain, plan_training
 from udclib.cli import main
 from udclib.datasets import Pair
 from udclib.evaluation import psnr
 from udclib.isp import encode, mosaic
-from udclib.panels import Noise, simulate
-from udclib.zoo import Card, Source
+from udclib.panels import Noise, simulate, simulate_pair
+from udclib.zoo import Card, Restorer, Source
 
 NOISY = replace(KNOWN, noise=Noise((1e-3,) * 3, (0.01,) * 3))
 
@@ -29,6 +29,36 @@ def test_with_no_time_to_train_the_model_is_precompensation(tmp_path):
     assert (tmp_path / "comparison.png").exists() and (tmp_path / "calibration.png").exists()
     with pytest.raises(UDCError, match="exists"):
         adapt(pairs, tmp_path)
+
+
+@pytest.mark.parametrize("given", [[], ["--white-balance", "2,1,1.5"]])
+def test_a_model_from_dumps_restores_a_dump_in_its_true_colours(given, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny.phone().save("start")
+    gains, seed = (2.0, 1.0, 1.5), torch.Generator().manual_seed(0)
+    pair = simulate_pair(scene(0), KNOWN, cfa="BGGR", white_balance=gains, generator=seed)
+    for side, image in zip(("LQ", "HQ"), pair, strict=True):
+        (tmp_path / side).mkdir()
+        (image * 1023).round().numpy().astype("<u2").tofile(f"{side}/a.raw")
+    line = "adapt . -o out --start start --minutes 0.01 --cfa BGGR --size 448x320 --bit-depth 10"
+    with pytest.raises(SystemExit, match="0"):
+        main([*line.split(), *given])
+    found = load_pretrained("out").domain.white_balance
+    assert found == pytest.approx(gains, rel=0 if given else 0.15)
+    restored = restore("LQ/a.raw", "out", cfa="BGGR", size="448x320", bit_depth=10)
+    truth = encode(scene(0), "srgb")[0].mean((1, 2)).tolist()
+    assert restored.mean((0, 1)).tolist() == pytest.approx(truth, abs=0.03)
+
+
+def test_simulated_mosaics_have_the_sensors_noise_whatever_the_white_balance():
+    gains, seed = (2.5, 1.0, 2.0), torch.Generator().manual_seed(0)
+    lq, hq = simulate_pair(scene(0), NOISY, cfa="RGGB", white_balance=gains, generator=seed)
+    calibration = calibrate([Pair("a", lq[0], hq[0], "RGGB", gains)])
+    start = Restorer(None, choose_domain(calibration, tiny.phone()))
+    simulated = plan_training(calibration, start, [], 1, on_gpu=False)[1]["panel"].noise
+    level = torch.full((1, 3, 1, 1), 0.06)
+    spreads = [noise.variance(level).sqrt() for noise in (simulated, NOISY.noise)]
+    torch.testing.assert_close(*spreads, rtol=0.2, atol=0)
 
 
 def test_masked_and_held_out_pixels_are_neither_targets_nor_scenes():
@@ -90,7 +120,8 @@ def test_the_command_trains_a_model_that_beats_precompensation_on_a_new_scene(tm
 def test_raw_pairs_give_a_model_for_their_bayer_order(tmp_path):
     seed = torch.Generator().manual_seed(0)
     captures = [simulate(scene(n), NOISY, cfa="RGGB", generator=seed) for n in range(3)]
-    pairs = [Pair(str(n), captures[n][0], mosaic(scene(n), "RGGB")[0], "RGGB") for n in range(2)]
+    truths = [mosaic(scene(n), "RGGB")[0] for n in range(2)]
+    pairs = [Pair(str(n), captures[n][0], truths[n], "RGGB", (1, 1, 1)) for n in range(2)]
     result = adapt(pairs, tmp_path, minutes=30)
     assert result.model.domain.cfa == "RGGB" and result.psnr >= result.precompensation_psnr
     assert psnr(restore(captures[2], tmp_path, cfa="RGGB"), encode(scene(2), "srgb")) > 24

@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 
@@ -103,9 +104,45 @@ def test_torchrun_shares_the_files_and_a_failure_ends_no_other_process(run, tmp_
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["1.png", "2.png", "3.png"]
 
 
-def test_models_shows_every_card(run):
+@pytest.mark.parametrize(
+    ("arguments", "result"),
+    [
+        ("in/0.png", "in/0-restored.png"),
+        ("in/0.png --format JPG", "in/0-restored.jpg"),
+        ("in/", "in-restored/3.png"),
+        ("in.png", "in.png-restored/3.png"),
+    ],
+)
+def test_without_an_output_the_result_lands_beside_the_input(run, tmp_path, arguments, result):
+    shutil.copytree("in", "in.png")
+    status, text = run(f"restore {arguments} -m model")
+    assert status == 0 and "-restored" in text and (tmp_path / result).is_file()
+    assert run(f"restore {arguments} -m model")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("my selfie.jpg -o out.jpg", "no file my. Put a name with spaces in quotes"),
+        ("in/0.png out.jpg", "-o before the output"),
+        ("in/0.png in/1.png", "name a folder"),
+    ],
+)
+def test_a_slip_on_the_command_line_is_named(run, arguments, words):
+    status, text = run(f"restore {arguments} -m model")
+    assert status == 1 and words in text
+
+
+def test_export_says_that_it_takes_a_while_before_it_starts(run, monkeypatch, caplog):
+    said = []
+    monkeypatch.setattr("udclib.export.export_onnx", lambda *_, **__: said.append(caplog.text) or 0)
+    assert run("export model -o model.onnx")[0] == 0 and "minutes" in said[0]
+
+
+def test_models_gives_each_a_line_and_a_named_one_its_card(run):
     status, text = run("models")
-    assert status == 0 and all(f"## {name}\n" in text for name in udclib.list_pretrained())
+    listed = [line.split()[0] for line in text.split("\n\n")[0].splitlines()]
+    assert status == 0 and listed == udclib.list_pretrained()
     assert "dreudc with" in run("models model")[1]
 
 

@@ -134,3 +134,16 @@ def test_a_ground_truth_saved_upright_is_turned_as_its_capture_is_stored(tmp_pat
     Image.fromarray(random(0)).save(tmp_path / "LQ/a.png", exif=exif)
     (pair,) = open_pairs(tmp_path)
     torch.testing.assert_close((pair.lq, pair.hq), (tensor(random(0)),) * 2)
+
+
+def test_raw_pairs_share_one_white_balance_that_overrides_their_own(tmp_path):
+    colours = {"HQ": [(0.1, 0.4, 0.2), (0.4, 0.4, 0.2)], "LQ": [(0.1, 0.1, 0.1)] * 2}
+    for side, scenes in colours.items():
+        for name, colour in zip("ab", scenes, strict=True):
+            pixels = mosaic(torch.tensor(colour).view(1, 3, 1, 1).expand(1, 3, 32, 32), "RGGB")
+            like = RawImage(pixels[0, 0].numpy(), "RGGB", white_balance=(1.2, 1, 1.2))
+            write_dng(tmp_path / side / f"{name}.dng", like.pixels, like)
+    for given, expected in ("auto", (2, 1, 2)), ([3, 1, 1.5], (3, 1, 1.5)):
+        for pair in open_pairs(tmp_path, white_balance=given):
+            assert pair.white_balance == pytest.approx(expected, rel=1e-3)
+            assert pair.lq.numpy() == pytest.approx(0.1, abs=1e-4)

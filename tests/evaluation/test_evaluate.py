@@ -32,6 +32,30 @@ def test_a_folder_of_outputs_is_scored_beside_the_input(make_pairs):
     assert "34.15" in str(result) and "standard: unrounded floats" in str(result)
 
 
+def test_one_name_and_one_metric_need_no_list(make_pairs):
+    result = evaluate(*make_pairs("ab", "a", "b")[::-1], only="ab", metrics="psnr")
+    assert [image.name for image in result.images] == ["ab"] and list(result.mean) == ["psnr"]
+
+
+def test_a_papers_table_keeps_names_as_text_and_states_its_protocol(make_pairs, capsys):
+    pairs, outputs = make_pairs("a")
+    result = replace(
+        evaluate(outputs, pairs, metrics="psnr"), parameters=1_236_744, macs=449 * 10**8
+    )
+    assert result.paper_table("latex", "[my_net] & 5%").splitlines()[:6] == [
+        r"\begin{tabular}{lrrr}",
+        r"Method & PSNR (dB) & Params (M) & GMACs \\",
+        r"\hline",
+        r"Input & 22.11 & - & - \\",
+        r"{[}my\_net] \& 5\% & 34.15 & 1.24 & 44.90 \\",
+        r"\end{tabular}",
+    ]
+    assert r"| a\|\<b> | 34.15 | 1.24 | 44.90 |" in result.paper_table("markdown", "a|<b>")
+    with pytest.raises(SystemExit, match="0"):
+        main(["evaluate", str(outputs), str(pairs), "--table", "latex"])
+    assert "% Mean of 1 pair. Protocol standard" in capsys.readouterr().out
+
+
 def test_pairs_without_an_output_are_named(make_pairs):
     pairs, outputs = make_pairs("a", "b")
     (outputs / "b.png").unlink()
@@ -61,6 +85,7 @@ def test_a_raw_model_that_changes_nothing_scores_as_its_input(build, gains, cfa)
     result = evaluate(model, [Pair("a", truth * 0.8, truth, cfa, gains)])
     assert result.mean == pytest.approx(result.input_mean, abs=0.02)
     assert ("four Bayer planes" in result.protocol) == (build is tiny.raw_to_raw)
+    assert ("developed to" in result.protocol) == (build is not tiny.raw_to_raw)
     if build is tiny.raw_to_raw and gains is None:
         planes = isp.pack(truth[None, :, :32])[0]
         assert result.mean == pytest.approx(Scorer()(planes * 0.8, planes), abs=1e-4)

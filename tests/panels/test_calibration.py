@@ -11,7 +11,7 @@ from udclib import UDCError, restore
 from udclib.cli import main
 from udclib.datasets import Pair, open_pairs
 from udclib.evaluation import psnr
-from udclib.isp import mosaic
+from udclib.isp import encode, mosaic
 from udclib.panels import Patterns, calibrate, load_panel, simulate
 from udclib.panels.calibration.frames import Frame
 from udclib.panels.calibration.spectra import noise_band, sample_noise
@@ -53,7 +53,8 @@ def test_the_fit_predicts_a_scene_that_it_never_saw(found):
 
 def test_the_summary_says_when_the_fit_is_poor(found):
     assert "poor" not in found.summary()
-    assert "clipping" in replace(found, prediction_psnr=found.noise_psnr - 10).summary()
+    advice = replace(found, prediction_psnr=found.noise_psnr - 10).summary()
+    assert "clipping" in advice and "outside the frame" in advice
 
 
 def test_srgb_files_are_recognised_and_a_moved_pair_is_aligned():
@@ -99,7 +100,7 @@ def test_one_raw_pair_is_enough_to_restore_another_mosaic():
     seed, truth = torch.Generator().manual_seed(0), [scene(0), scene(7)]
     captures = [simulate(each, KNOWN, cfa="GRBG", generator=seed) for each in truth]
     panel = calibrate([Pair("a", captures[0][0], mosaic(truth[0], "GRBG")[0], cfa="GRBG")]).panel
-    assert psnr(restore(captures[1], panel, cfa="GRBG"), truth[1]) > 24
+    assert psnr(restore(captures[1], panel, cfa="GRBG"), encode(truth[1], "srgb")) > 24
 
 
 @pytest.mark.parametrize(
@@ -165,5 +166,6 @@ def test_headerless_dumps_are_calibrated_and_scored_from_the_command_line(tmp_pa
     for command in (["calibrate", str(tmp_path), "-o", panel], ["evaluate", panel, str(tmp_path)]):
         with pytest.raises(SystemExit, match="0"):
             main([*command, *dump])
-    assert "PSNR" in capsys.readouterr().out.upper()
+    printed = capsys.readouterr().out
+    assert "PSNR" in printed and "no white balance" in printed
     assert psnr(load_panel(panel).expose(scene(7)), KNOWN.expose(scene(7))) > 40

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from udclib.datasets import Pair
 from udclib.isp import Domain
-from udclib.panels import Calibration
+from udclib.panels import Calibration, Noise
 from udclib.panels.calibration.preparation import to_frame
 from udclib.training import Loss, Model, Optimizer, Pairs, Recipe, Simulated, Validation
 from udclib.zoo import Restorer
@@ -21,12 +21,10 @@ _CROP = 128
 
 
 def choose_domain(calibration: Calibration, start: Restorer) -> Domain:
-    """The start's kind of input, with the pairs' Bayer order and encoding."""
-    first = calibration.pairs[0]
-    encoding = "srgb" if len(first.hq) == 1 else calibration.panel.encoding
-    if start.domain.kind == "rgb":
-        return Domain("rgb", encoding)
-    return Domain("raw", encoding, first.cfa or start.domain.cfa)
+    """The start's kind of input, with the pairs' Bayer order, white balance and encoding."""
+    first, kind = calibration.pairs[0], start.domain.kind
+    cfa = first.cfa or start.domain.cfa if kind == "raw" else None
+    return Domain(kind, calibration.panel.encoding, cfa, first.white_balance or (1, 1, 1))
 
 
 def scored_pairs(calibration: Calibration) -> list[Pair]:
@@ -57,6 +55,9 @@ def plan_training(
     shortest = min(min(pair.lq.shape[1:]) for pair in pairs)
     size = panel.frame_size
     has_lights = max(float((scene >= 0.99).float().mean()) for scene in scenes) > 1e-4
+    is_raw = len(pairs[0].lq) == 1 and start.domain.kind == "raw"
+    if is_raw:
+        panel = replace(panel, noise=_before_gains(panel.noise, start.domain.white_balance))
     simulated = Simulated(
         weight=3 if photos else 1,
         panels=("panel",),
@@ -68,7 +69,7 @@ def plan_training(
         soften=(0.4, 1.0),
         swap_share=0.3,
         lights_share=0.5 if has_lights else 0.0,
-        raw_share=float(len(pairs[0].lq) == 1),
+        raw_share=float(is_raw),
         reuse=2,
     )
     recipe = Recipe(
@@ -85,6 +86,15 @@ def plan_training(
     )
     objects = {"start": start, "panel": panel, "pairs": pairs, "photos": [*photos, *scenes]}
     return recipe, objects | {"scored": scored_pairs(calibration)}
+
+
+def _before_gains(noise: Noise, gains: tuple[float, float, float]) -> Noise:
+    """Noise is measured after white balance, but a simulated mosaic gets its noise before."""
+
+    def divided(levels: tuple[float, float, float]) -> tuple[float, float, float]:
+        return levels[0] / gains[0], levels[1] / gains[1], levels[2] / gains[2]
+
+    return replace(noise, shot=divided(noise.shot), read=divided(noise.read))
 
 
 def _scene(pair: Pair) -> Tensor:

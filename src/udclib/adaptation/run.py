@@ -14,13 +14,14 @@ import torch
 from udclib.adaptation.plan import choose_domain, plan_training, scored_pairs
 from udclib.atomic import refuse_existing
 from udclib.datasets import Pair
+from udclib.datasets.balance import with_grey_balance
+from udclib.datasets.sources import PairSource, as_pairs
 from udclib.errors import UDCError
 from udclib.io import list_images, write_image
 from udclib.isp import CFA, Encoding, recode
 from udclib.messages import tell
 from udclib.models import DREUDC, SGSFormer
 from udclib.panels import Calibration, Precompensation, calibrate
-from udclib.panels.calibration.preparation import PairSource
 from udclib.pipeline.devices import pick_device
 from udclib.training import train
 from udclib.training.data.frames import make_frame, validation_psnr
@@ -73,7 +74,9 @@ def adapt(
 ) -> Adaptation:
     """Measure a panel from ``pairs``, and fine-tune a model for it into the folder ``output``.
 
-    ``pairs``, ``mask``, ``cfa`` and ``encoding`` are as for `udclib.panels.calibrate`.
+    ``pairs``, ``mask``, ``cfa`` and ``encoding`` are as for `udclib.panels.calibrate`. The
+    model keeps the white balance of raw pairs. Mosaics that have none get the gains that make their
+    ground truths grey.
 
     :param minutes: The time for everything. Calibration finishes even if it takes longer.
     :param photos: A folder of clean photos to simulate, beside the pairs' own ground truth.
@@ -92,7 +95,10 @@ def adapt(
     if photos is not None and not clean:
         raise UDCError(f"{photos} holds no images.")
 
-    calibration = calibrate(pairs, mask=mask, cfa=cfa, encoding=encoding, progress=not quiet)
+    listed = as_pairs(pairs, mask, cfa)
+    if (first := listed[0]).white_balance is None and len(first.hq) == 1:
+        listed = with_grey_balance(listed)
+    calibration = calibrate(listed, encoding=encoding, progress=not quiet)
     calibration.panel.save(folder / "measured.panel", overwrite=True)
     calibration.draw(folder / "calibration.png", overwrite=True)
     domain, undo = choose_domain(calibration, origin), Precompensation(calibration.panel)

@@ -22,6 +22,7 @@ def adapt(
     size: raw.Size = None,
     bit_depth: raw.BitDepth = None,
     packing: raw.Packing = None,
+    white_balance: raw.WhiteBalance = None,
     encoding: PairEncoding = None,
     start: Annotated[str, typer.Option(help="The checkpoint to fine-tune.")] = "dreudc-blind",
     device: Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 and so on.")] = None,
@@ -34,7 +35,10 @@ def adapt(
     loading = (time.monotonic() - began) / 60
     result = adaptation.adapt(
         datasets.open_pairs(
-            pairs, **raw.raw_options(cfa, black_level, white_level, size, bit_depth, packing)
+            pairs,
+            **raw.raw_options(
+                cfa, black_level, white_level, size, bit_depth, packing, white_balance
+            ),
         ),
         output,
         minutes=max(minutes - loading, minutes / 2),

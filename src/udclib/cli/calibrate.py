@@ -36,6 +36,7 @@ def calibrate(
     size: raw.Size = None,
     bit_depth: raw.BitDepth = None,
     packing: raw.Packing = None,
+    white_balance: raw.WhiteBalance = None,
     encoding: PairEncoding = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing files.")] = False,
 ) -> None:
@@ -46,7 +47,8 @@ def calibrate(
     from udclib import datasets, panels
 
     listed = datasets.open_pairs(
-        pairs, **raw.raw_options(cfa, black_level, white_level, size, bit_depth, packing)
+        pairs,
+        **raw.raw_options(cfa, black_level, white_level, size, bit_depth, packing, white_balance),
     )
     result = panels.calibrate(listed, mask=mask, encoding=encoding)
     result.panel.save(output, overwrite=overwrite)

@@ -19,4 +19,4 @@ def demo(
     before, after = make_demo(output, overwrite)
     print(f"Wrote {output}. Its capture is simulated, not real.")
     print(f"{MODEL} took it from {before:.1f} dB to {after:.1f} dB.")
-    print("For a photo of your own: udclib restore selfie.jpg -o restored.jpg")
+    print("For a photo of your own: udclib restore selfie.jpg")

@@ -1,7 +1,7 @@
 """``udclib evaluate``."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -17,6 +17,9 @@ def evaluate(
     metrics: Annotated[str, typer.Option(help="Any of psnr,ssim,lpips,dists.")] = "psnr,ssim",
     csv: Annotated[Path | None, typer.Option(help="Write each pair's scores there.")] = None,
     html: Annotated[Path | None, typer.Option(help="Write a report with sliders there.")] = None,
+    table: Annotated[
+        Literal["latex", "markdown"] | None, typer.Option(help="Print the means for a paper.")
+    ] = None,
     layout: Annotated[
         str, typer.Option(help="folders, oled, dreudc, synth or udc-sit.")
     ] = "folders",
@@ -43,6 +46,7 @@ def evaluate(
     size: raw.Size = None,
     bit_depth: raw.BitDepth = None,
     packing: raw.Packing = None,
+    white_balance: raw.WhiteBalance = None,
     encoding: Annotated[str | None, typer.Option(help="srgb, linear or reinhard.")] = None,
     vgg_weights: Annotated[Path | None, typer.Option(help="A local VGG16 file.")] = None,
     alexnet_weights: Annotated[Path | None, typer.Option(help="A local AlexNet file.")] = None,
@@ -64,11 +68,13 @@ def evaluate(
         open_pairs(
             pairs,
             **data_set,
-            **raw.raw_options(cfa, black_level, white_level, size, bit_depth, packing),
+            **raw.raw_options(
+                cfa, black_level, white_level, size, bit_depth, packing, white_balance
+            ),
         ),
         only=only or (),
         protocol=protocol,
-        metrics=metrics.lower().replace(",", " ").split(),
+        metrics=metrics,
         region=region,
         mask=mask,
         match_gain=match_gain,
@@ -79,4 +85,4 @@ def evaluate(
         alexnet_weights=alexnet_weights,
         **restoring,
     )
-    print(result)
+    print(result.paper_table(table) if table else result)

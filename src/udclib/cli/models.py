@@ -7,10 +7,18 @@ import typer
 
 def models(
     name: Annotated[
-        str | None, typer.Argument(help="A zoo name or checkpoint folder: show only its card.")
+        str | None, typer.Argument(help="A zoo name or checkpoint folder: show its card.")
     ] = None,
 ) -> None:
-    """List the pretrained models, with their cards."""
+    """List the pretrained models, or show one's card."""
     from udclib.zoo import list_pretrained, model_card
+    from udclib.zoo.config import read_config
+    from udclib.zoo.index import packaged_folder
 
-    print("\n".join(model_card(each) for each in ([name] if name else list_pretrained())))
+    if name:
+        print(model_card(name), end="")
+        return
+    names = list_pretrained()
+    for each in names:
+        print(each.ljust(max(map(len, names)) + 1), read_config(packaged_folder(each)).card.summary)
+    print("\nFor one's scores, limits and terms: udclib models NAME")

@@ -12,6 +12,7 @@ WhiteLevel = Annotated[float | None, Option(help="A mosaic's count at saturation
 Size = Annotated[str | None, Option(metavar="WxH", help="Of a headerless dump.")]
 BitDepth = Annotated[int | None, Option(help="The sensor's, for a dump or mosaic.")]
 Packing = Annotated[str | None, Option(help="Of a dump: uint8, uint16 or mipi.")]
+WhiteBalance = Annotated[str | None, Option(metavar="R,G,B|auto", help="Gains for raw input.")]
 
 
 def raw_options(
@@ -21,10 +22,13 @@ def raw_options(
     size: str | None,
     bit_depth: int | None,
     packing: str | None,
+    white_balance: str | None,
 ) -> dict[str, Any]:
     """The options as `udclib.io.read_image` takes them."""
     levels = {"black_level": numbers(black_level, "--black-level"), "white_level": white_level}
-    return {"cfa": cfa, **levels, "size": size, "bit_depth": bit_depth, "packing": packing}
+    dump = {"size": size, "bit_depth": bit_depth, "packing": packing}
+    gains = white_balance if white_balance == "auto" else numbers(white_balance, "--white-balance")
+    return {"cfa": cfa, **levels, **dump, "white_balance": gains}
 
 
 def numbers(text: str | None, option: str) -> list[float] | None:

@@ -13,8 +13,11 @@ from udclib.cli import raw_options as raw
 
 
 def restore(
-    inputs: Annotated[list[Path], typer.Argument(metavar="IN...", help="Files or folders.")],
-    output: Annotated[str, Option("--output", "-o", metavar="OUT", help="A file or a folder.")],
+    inputs: Annotated[list[Path], typer.Argument(metavar="IN", help="Files or folders.")],
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="OUT", help="A file or a folder. Default: IN-restored."),
+    ] = None,
     model: Annotated[
         str,
         Option("--model", "-m", help="A zoo name, checkpoint, Hub repository or panel."),
@@ -42,9 +45,7 @@ def restore(
     size: raw.Size = None,
     bit_depth: raw.BitDepth = None,
     packing: raw.Packing = None,
-    white_balance: Annotated[
-        str | None, Option(metavar="R,G,B|auto", help="Gains for raw input.")
-    ] = None,
+    white_balance: raw.WhiteBalance = None,
 ) -> None:
     """Restore photos and raw files.
 
@@ -52,12 +53,14 @@ def restore(
     """
     with _quick_imports():
         from udclib.pipeline import restore_files, torchrun
+        from udclib.pipeline.outputs import default_output
         from udclib.zoo import load_pretrained
 
     index, count = torchrun.shard()
+    destination = default_output(inputs, format) if output is None else output
     report = restore_files(
         inputs,
-        output,
+        destination,
         model if revision is None else load_pretrained(model, revision=revision),
         format=format,
         recursive=recursive,
@@ -69,10 +72,7 @@ def restore(
         gain=gain,
         device=torchrun.own_gpu() or device if device in (None, "auto", "cuda") else device,
         precision=precision,
-        white_balance="auto"
-        if white_balance == "auto"
-        else raw.numbers(white_balance, "--white-balance"),
-        **raw.raw_options(cfa, black_level, white_level, size, bit_depth, packing),
+        **raw.raw_options(cfa, black_level, white_level, size, bit_depth, packing, white_balance),
     )
     counts = {name: len(files) for name, files in vars(report).items()}
     summary = ", ".join(f"{number} {name}" for name, number in counts.items() if number)
@@ -82,7 +82,7 @@ def restore(
     elif sum(counts.values()) == counts["written"] == 1:
         print("Wrote", *report.written.values())
     elif sum(counts.values()) > 1 or report.skipped:
-        print(f"{summary}.")
+        print(f"{summary}." if output else f"{summary}. The results are in {destination}")
     if report.failed:
         raise typer.Exit(1)
 

@@ -19,7 +19,6 @@ def read_pair(
     lq_path: Path,
     hq_path: Path,
     cfa: str | None = None,
-    white_balance: tuple[float, float, float] | None = None,
     encoding: isp.Encoding | None = None,
     eight_bit: bool = False,
     **raw_options: Any,
@@ -37,7 +36,7 @@ def read_pair(
         turned = undo_upright(upright(truth.pixels, truth.orientation), capture.orientation)
         truth = dataclasses.replace(truth, pixels=turned)
 
-    gains = white_balance or (mosaics[0].white_balance if mosaics else None)
+    gains = mosaics[0].white_balance if mosaics else None
     (lq, lq_encoding), (hq, hq_encoding) = _values(capture, gains), _values(truth, gains)
     if lq_encoding and hq_encoding and not encoding:
         hq = isp.recode(hq, hq_encoding, lq_encoding).clamp(max=1)

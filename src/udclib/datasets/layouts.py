@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from udclib.datasets.balance import with_grey_balance
 from udclib.datasets.files import read_array, read_pair
 from udclib.datasets.pairs import Pair, PairSet
 from udclib.errors import UDCError
@@ -34,6 +35,7 @@ def open_pairs(
     subset: str | None = None,
     split: Split = "train",
     cfa: str | None = None,
+    white_balance: Sequence[float] | Literal["auto"] | None = None,
     **raw_options: Any,
 ) -> PairSet:
     """List the pairs of a data set. Folder names match in any case.
@@ -44,7 +46,10 @@ def open_pairs(
         ``"9"`` (by default ``"5"``, the centre); for ``"folders"``, a folder within ``path``.
     :param split: ``"folders"`` has no splits.
     :param cfa: The Bayer order of bare mosaics in ``"folders"``.
-    :param raw_options: Their levels, and a dump's size and packing: see `udclib.io.read_image`.
+    :param white_balance: R, G and B gains for raw pairs in ``"folders"``, in place of their own.
+        ``"auto"`` gives all pairs the gains that make the ground truths grey.
+    :param raw_options: The mosaics' levels, and a dump's size and packing: see
+        `udclib.io.read_image`.
     """
     for key, value, kind in (("layout", layout, Layout), ("split", split, Split)):
         if value not in get_args(kind):
@@ -52,7 +57,10 @@ def open_pairs(
     root = Path(path)
     if layout == "folders":
         files = find_pairs(root if subset is None else _folder(root, subset))
-        return _listed(files, functools.partial(read_pair, cfa=cfa, **raw_options))
+        read = functools.partial(read_pair, cfa=cfa, **raw_options)
+        if isinstance(white_balance, str) and white_balance == "auto":
+            return with_grey_balance(_listed(files, read))
+        return _listed(files, functools.partial(read, white_balance=white_balance))
     if layout == "oled":
         return _oled(root, _one_of(subset, ("toled", "poled")), split)
     if layout == "dreudc":

@@ -120,7 +120,8 @@ class PairSet:
         return PairSet(tuple(self.names[i] for i in chosen), tuple(self.readers[i] for i in chosen))
 
     def only(self, names: Iterable[str]) -> "PairSet":
-        """The pairs of these names, in that order."""
+        """The pairs of these names, in that order, or the pair of one name."""
+        names = [names] if isinstance(names, str) else names
         places = {name: place for place, name in enumerate(self.names)}
         try:
             return self.select([places[name] for name in names])

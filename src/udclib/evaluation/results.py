@@ -6,6 +6,7 @@ import statistics
 from dataclasses import dataclass
 
 from udclib.atomic import atomic_file, refuse_existing
+from udclib.evaluation.tables import TableStyle, format_table
 
 HEADINGS = {"psnr": "PSNR (dB)", "ssim": "SSIM", "lpips": "LPIPS", "dists": "DISTS"}
 Scores = dict[str, float]
@@ -61,6 +62,19 @@ class Evaluation:
             ["Input", *rounded(self.input_mean)],
             ["Restored", *rounded(self.mean)],
         ]
+
+    def paper_table(self, style: TableStyle = "latex", name: str | None = None) -> str:
+        """The means and the network's size in ``"latex"`` or ``"markdown"``, with the protocol.
+
+        :param name: What to call the method in its row.
+        """
+        heading, before, after = self.table()
+        heading[0], after[0] = "Method", name or self.method
+        # Every table has these columns, so that the rows of several runs can be stacked.
+        sizes = (self.parameters, 1e6), (self.macs, 1e9)
+        cells = [f"{count / unit:.2f}" if count else "-" for count, unit in sizes]
+        rows = [[*heading, "Params (M)", "GMACs"], [*before, "-", "-"], [*after, *cells]]
+        return format_table(rows, self.facts(), style)
 
     def __str__(self) -> str:
         rows = (f"{row[0]:8}" + "".join(f"{cell:>11}" for cell in row[1:]) for row in self.table())

@@ -1,7 +1,7 @@
 """``evaluate``: restore every pair, score it beside its input, and report."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from udclib import io, isp
 from udclib.atomic import refuse_existing
-from udclib.datasets import Pair, PairSet, open_pairs, with_masks
+from udclib.datasets import Pair, PairSet
+from udclib.datasets.sources import PairSource, as_pairs
 from udclib.errors import UDCError
 from udclib.evaluation import report
 from udclib.evaluation.methods import FolderMethod, Images, ModelMethod
@@ -30,7 +31,7 @@ PathLike = str | os.PathLike[str]
 
 def evaluate(
     model: Model,
-    pairs: PathLike | PairSet | Iterable[Pair],
+    pairs: PairSource,
     *,
     protocol: Protocol | str = "standard",
     metrics: Sequence[str] = ("psnr", "ssim"),
@@ -73,11 +74,8 @@ def evaluate(
             raise UDCError(f"{path} is a folder or an image. Name a .csv or .html file.")
         refuse_existing(path, overwrite)
     device = pick_device(device, model)
-    listed = open_pairs(pairs) if isinstance(pairs, str | os.PathLike) else PairSet.of(pairs)
-    listed = listed if mask is None else with_masks(listed, mask)
+    listed = as_pairs(pairs, mask)
     listed = listed.only(only) if only else listed
-    if not listed:
-        raise UDCError("There are no pairs to score.")
     method, chosen, notices = _choose_method(model, listed, device, precision)
     scorer = Scorer(
         protocol,
@@ -109,6 +107,10 @@ def evaluate(
         how += f"; masked by {Path(mask).name}"
     if images.domain.output == "raw":
         how += "; on the four Bayer planes"
+    elif len(pair.hq) == 1:  # the model has a say in these, so the input's score depends on it
+        gains = ", ".join(f"{gain:.3g}" for gain in images.domain.white_balance)
+        gains = "their own gains" if pair.white_balance else f"the gains {gains}"
+        how += f"; mosaics developed to {images.domain.encoding} with {gains}"
 
     evaluation = Evaluation(_name(model), how, tuple(scores), *method.size(), notices)
     if csv is not None:

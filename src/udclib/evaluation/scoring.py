@@ -19,7 +19,8 @@ _STRIP_PIXELS = 1 << 17  # SSIM's twelve maps of a strip stay in the processor's
 class Scorer:
     """Call it with an image and its ground truth to get a value for each of ``metrics``.
 
-    :param metrics: Any of ``"psnr"``, ``"ssim"``, ``"lpips"`` and ``"dists"``.
+    :param metrics: Any of ``"psnr"``, ``"ssim"``, ``"lpips"`` and ``"dists"``, as a list or
+        as text with commas.
     :param match_gain: First scale each channel of the image by the least-squares gain to the
         truth, for pairs that differ in exposure.
     :param vgg_weights: A local file, for LPIPS and DISTS offline.
@@ -36,6 +37,8 @@ class Scorer:
         alexnet_weights: str | os.PathLike[str] | None = None,
         device: torch.device | str = "cpu",
     ) -> None:
+        if isinstance(metrics, str):
+            metrics = metrics.lower().replace(",", " ").split()
         if not metrics or not set(metrics) <= set(METRICS):
             raise UDCError(f"The metrics must be a list from {', '.join(METRICS)}, not {metrics}.")
         self.protocol, self.metrics = as_protocol(protocol), tuple(dict.fromkeys(metrics))

@@ -49,17 +49,31 @@ def check_target(target: Path, inputs: set[tuple[int, int | str]], overwrite: bo
         raise UDCError(f"Cannot write {target}: {error.strerror}") from error
 
 
+def default_output(inputs: Sequence[Path], format: str | None) -> str:
+    """A name beside the one input: ``selfie-restored.jpg``, or the folder ``photos-restored``."""
+    if len(inputs) > 1:
+        _require_all(inputs)
+        raise UDCError("For several inputs, name a folder for the results with -o.")
+    (source,) = inputs
+    if source.is_dir():
+        named = source.resolve() if source.name in ("", "..") else source
+        return f"{named}-restored{os.sep}"
+    suffix = _suffix(format) or io.default_suffix(source)
+    return str(source.with_name(f"{image_stem(source)}-restored{suffix}"))
+
+
 def plan_jobs(
     inputs: Sequence[Path], output: str | os.PathLike[str], format: str | None, recursive: bool
 ) -> list[Job]:
     """Give each input file its output. The plan is the same in every process and on a rerun."""
     names_folder = os.fspath(output).endswith(("/", os.sep)) or Path(output).is_dir()
-    output, suffix = Path(output), format and f".{format.lower().removeprefix('.')}"
+    output, suffix = Path(output), _suffix(format)
     if len(inputs) == 1 and not inputs[0].is_dir() and output.suffix and not names_folder:
         if suffix and suffix != output.suffix.lower():
             raise UDCError(f"The format {format} contradicts the output's name, {output}.")
         return [Job(inputs[0], output)]
     if not names_folder and (output.exists() or output.suffix.lower() in io.OUTPUT_SUFFIXES):
+        _require_all(inputs)
         raise UDCError(
             f"For a folder or several inputs, the output must be a folder, not {output}."
         )
@@ -73,6 +87,19 @@ def plan_jobs(
         hint = "" if recursive else " For subfolders, pass --recursive (recursive=True)."
         raise UDCError(f"There are no images in {', '.join(map(str, inputs))}.{hint}")
     return _with_distinct_targets(list(jobs.values()))
+
+
+def _suffix(format: str | None) -> str | None:
+    return format and f".{format.lower().removeprefix('.')}"
+
+
+def _require_all(inputs: Sequence[Path]) -> None:
+    """Inputs that were meant as one are mostly a name that the shell split, or lack their -o."""
+    if len(inputs) > 1 and (missing := [path for path in inputs if not os.path.lexists(path)]):
+        raise UDCError(
+            f"There is no file {missing[0]}. Put a name with spaces in quotes, and -o before "
+            "the output."
+        )
 
 
 def _sources(inputs: Sequence[Path], output: Path, recursive: bool) -> Iterable[tuple[Path, Path]]:

@@ -1,22 +1,19 @@
 """From the user's pairs to aligned frames in linear light."""
 
 import math
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from udclib.datasets import Pair, PairSet, open_pairs, with_masks
+from udclib.datasets import Pair, PairSet
 from udclib.errors import UDCError
-from udclib.isp import CFA, Domain, Encoding, decode
+from udclib.isp import Domain, Encoding, decode
 from udclib.messages import tell
 from udclib.panels.calibration.frames import Frame, enlarge, grow, shrink
 from udclib.panels.captures import check_pair, measure_shift, shift_image
-
-PairSource = str | os.PathLike[str] | Iterable[Pair]
 
 MIN_SIDE = 96
 _MAX_PIXELS = 30e6  # more add time and memory, and nothing to the fit
@@ -26,17 +23,8 @@ _HELD_OUT_SHARE = 0.08
 _CLIPPED = 0.995
 
 
-def read_pairs(
-    source: PairSource, mask: str | os.PathLike[str] | None, cfa: CFA | None
-) -> list[Pair]:
+def read_pairs(listed: PairSet) -> list[Pair]:
     """Read, check and align the pairs, or an even sample of a large set."""
-    is_folder = isinstance(source, str | os.PathLike)
-    listed = (
-        open_pairs(source, cfa=cfa) if isinstance(source, str | os.PathLike) else PairSet.of(source)
-    )
-    if not listed:
-        raise UDCError(f"There are no pairs{f' in {source}' * is_folder}.")
-    listed = listed if mask is None else with_masks(listed, mask)
     most = max(2, int(_MAX_PIXELS / listed[0].lq[0].numel()))
     if len(listed) > most:
         tell(f"Using {most} of the {len(listed)} pairs: more would add nothing to the fit.")
@@ -45,15 +33,14 @@ def read_pairs(
     for pair in pairs:
         if min(pair.lq.shape[1:]) < MIN_SIDE:
             raise UDCError(f"The pair {pair.name} is too small: each side needs {MIN_SIDE} pixels.")
-        if (allowed := pair.allowed).any():
-            check_pair(_filled(pair.lq, allowed), _filled(pair.hq, allowed), pair.name)
-    return _aligned([pair for pair in pairs if pair.allowed.any()] or pairs)
+    usable = [pair for pair in pairs if pair.allowed.any()]
+    return _aligned(usable) if usable else pairs  # `require_pixels` refuses those
 
 
 def possible_encodings(pairs: Sequence[Pair]) -> tuple[Encoding, ...]:
     """What the pairs say of their encoding, or both usual ones if they say nothing."""
     if all(len(pair.lq) == len(pair.hq) == 1 for pair in pairs):
-        return ("linear",)
+        return (pairs[0].encoding or "srgb",)  # mosaics are linear: this is how they are developed
     stated = {pair.encoding for pair in pairs}
     return ("linear", "srgb") if None in stated else (min(filter(None, stated)),)
 
@@ -98,10 +85,7 @@ def require_pixels(frames: Sequence[Frame]) -> None:
 
 def _aligned(pairs: Sequence[Pair]) -> list[Pair]:
     """Move each ground truth so that all pairs share one shift: that one belongs to the panel."""
-    shifts = []
-    for pair in pairs:
-        lq, hq = (_filled(image, pair.allowed) for image in (pair.lq, pair.hq))
-        shifts.append(measure_shift(lq, hq))
+    shifts = [_checked_shift(pair) for pair in pairs]
     # The shift nearest to all others and to none at all; of two pairs, the one that moved less.
     shared = min(shifts, key=lambda one: sum(math.dist(one, other) for other in (*shifts, (0, 0))))
     if math.hypot(*shared) > _LARGEST_OWN_SHIFT:
@@ -118,6 +102,12 @@ def _aligned(pairs: Sequence[Pair]) -> list[Pair]:
             pair = replace(pair, hq=moved, mask=pair.allowed & seen)
         aligned.append(pair)
     return aligned
+
+
+def _checked_shift(pair: Pair) -> tuple[float, float]:
+    lq, hq = (_filled(image, pair.allowed) for image in (pair.lq, pair.hq))
+    check_pair(lq, hq, pair.name)
+    return measure_shift(lq, hq)
 
 
 def _filled(image: Tensor, allowed: Tensor) -> Tensor:

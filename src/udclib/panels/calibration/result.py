@@ -53,7 +53,15 @@ class Calibration:
             f"to {self.restored_psnr:.2f} dB."
         )
         if self.prediction_psnr < self.noise_psnr - _POOR_FIT:
-            text += "\nThe fit is poor. Look for clipping, a tone curve or movement in the pairs."
+            text += (
+                "\nThe fit is poor. Look for clipping, a tone curve or movement in the pairs, "
+                "or for haze from light outside the frame."
+            )
+        if all(len(pair.hq) == 1 and pair.white_balance is None for pair in self.pairs):
+            text += (
+                "\nThe mosaics have no white balance, so results keep the sensor's colour cast. "
+                "Give calibrate and restore the same --white-balance."
+            )
         return text
 
     def draw(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

@@ -8,13 +8,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from udclib.datasets.sources import PairSource, as_pairs
 from udclib.errors import UDCError
 from udclib.isp import CFA, Encoding, check_encoding, encode
 from udclib.messages import progress_bar
 from udclib.panels.calibration import fit
 from udclib.panels.calibration.frames import Frame, shrink
 from udclib.panels.calibration.preparation import (
-    PairSource,
     hold_out,
     possible_encodings,
     read_pairs,
@@ -46,11 +46,11 @@ def calibrate(
         of such pictures, named like the pairs that they belong to.
     :param cfa: The Bayer order of bare mosaics.
     :param encoding: How RGB files store light. If neither this nor a colour tag says, linear and
-        sRGB are both fitted, and the better is kept.
+        sRGB are both fitted, and the better is kept. Raw pairs are developed to sRGB by default.
     :param progress: Show a progress bar on a terminal.
     """
     with torch.no_grad(), progress_bar("Calibrating", 10, progress) as advance:
-        used = read_pairs(pairs, mask, cfa)
+        used = read_pairs(as_pairs(pairs, mask, cfa))
         if encoding is not None:
             used = [replace(pair, encoding=check_encoding(encoding)) for pair in used]
         held = hold_out(used)
