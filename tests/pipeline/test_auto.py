@@ -29,7 +29,7 @@ def test_a_file_with_no_panel_is_copied(photo, finds, tmp_path, caplog, suffix):
     Image.fromarray(photo).save(source)
     np.testing.assert_allclose(restore(source, output=output) * 255, Image.open(source), atol=1e-3)
     assert output.read_bytes() == source.read_bytes()
-    assert "found no panel" in caplog.text
+    assert "found no panel" in caplog.text and "udclib models" in caplog.text
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "bmp"])

@@ -66,6 +66,19 @@ def test_plain_networks_take_their_usual_domain():
         assert restore(noise(9, 7, 3), network).shape == (9, 7, 3)
 
 
+@pytest.mark.parametrize("size", [(45, 61), (3, 64), (64, 128)])
+@pytest.mark.parametrize("skip", [False, True])
+def test_a_network_with_strides_takes_any_size(size, skip):
+    def u_net(x):
+        coarse = nn.functional.avg_pool2d(x, 8).repeat_interleave(8, 2).repeat_interleave(8, 3)
+        return (x + coarse) / 2 if skip else coarse
+
+    image = noise(*size, 3)
+    padded = isp.mirror_pad(io.to_tensor(image), 0, -size[0] % 8, 0, -size[1] % 8)
+    expected = io.from_tensor(u_net(padded))[: size[0], : size[1]]
+    np.testing.assert_allclose(restore(image, Apply(u_net)), expected, atol=1e-6)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("build", [tiny.phone, tiny.guided])
 def test_a_compiled_checkpoint_keeps_its_domain(build):

@@ -21,6 +21,7 @@ from udclib.zoo import Restorer, as_restorer, list_pretrained, load_pretrained
 Model = nn.Module | str | os.PathLike[str] | Panel
 AUTO = "auto"
 _BLIND = "dreudc-blind"
+_NAME_ONE = "name a model from `udclib models` with -m (model=)."
 
 
 class Engine:
@@ -71,10 +72,13 @@ class Engine:
             outcome = "only developed"
         choice = recognise(to_tensor(pixels))
         if choice is None:
-            tell(f"{name}: found no panel, so it is {outcome}. To restore it anyway, name a model.")
+            tell(f"{name}: found no panel, so it is {outcome}. To restore it anyway, {_NAME_ONE}")
             return None
-        panel = "a panel that the zoo does not know" if choice == _BLIND else "a known panel"
-        tell(f"{name}: found {panel}; using {choice}.")
+        if choice == _BLIND:
+            advice = f"If you know the phone, {_NAME_ONE}"
+            tell(f"{name}: found a panel, but does not know which; using {choice}. {advice}")
+        else:
+            tell(f"{name}: found a known panel; using {choice}.")
         return _zoo_model(choice, self.device)
 
     def _encoding_of(self, photo: Photo, domain: Domain) -> Encoding:

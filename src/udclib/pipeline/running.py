@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from udclib.errors import UDCError
+from udclib.isp import mirror_pad
 from udclib.kernels import strip_budget
 from udclib.messages import tell
 from udclib.pipeline.devices import DTYPES, Precision
@@ -32,6 +33,7 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a held lock
     )
 
 _TIGHT_BUDGET = 128 << 20
+_SIZE_MULTIPLE = 64  # enough for six halvings
 _OWN_NETWORK = (
     "A plain module must map B x 3 x H x W to the same shape. "
     "For any other, wrap it in udclib.zoo.Restorer with its Domain."
@@ -77,21 +79,51 @@ class Runner:
     ) -> Tensor:
         dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
         reduced = precision != "fp32"
-        forward = model.restore_rgb if x.shape[1] == 3 else model
-        # A foreign network may work in place, and x may be the caller's own pixels.
-        x = x.to(device, dtype, copy=not _is_ours(model.network))
-        try:
-            with torch.autocast(self.device.type, DTYPES[precision] if reduced else None, reduced):
-                output = forward(x)
-        except RuntimeError as error:
-            if isinstance(error, torch.OutOfMemoryError) or _is_ours(model.network):
-                raise
-            raise UDCError(f"The model failed: {error}\n{_OWN_NETWORK}") from error
-        expected = (len(x), 1 if model.domain.output == "raw" else 3, *x.shape[2:])
-        if not isinstance(output, Tensor) or output.shape != expected:
-            found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-            raise UDCError(f"The model gave {found}, not an image of {expected}. {_OWN_NETWORK}")
+        x = x.to(device, dtype)
+        with torch.autocast(self.device.type, DTYPES[precision] if reduced else None, reduced):
+            if _is_ours(model.network):
+                output = _checked(model, _whole_job(model, x), x)
+            else:
+                output = _run_foreign(model, x)
         return output.to("cpu", torch.float32)
+
+
+def _whole_job(model: Restorer, x: Tensor) -> Callable[[Tensor], Tensor]:
+    return model.restore_rgb if x.shape[1] == 3 else model
+
+
+def _run_foreign(model: Restorer, x: Tensor) -> Tensor:
+    """A network with strides may take only some sizes. If it refuses this one, it is padded."""
+    height, width = x.shape[2:]
+    bottom, right = -height % _SIZE_MULTIPLE, -width % _SIZE_MULTIPLE
+    try:
+        # It may work in place, and x may be the caller's own pixels.
+        return _checked(model, _whole_job(model, x), x.clone())
+    except UDCError as error:
+        if not (bottom or right):
+            raise
+        refusal = str(error)  # the error itself would keep the feature maps alive
+    try:
+        # Pre-compensation comes first, since its fixed patterns need the frame's own size.
+        prepared = model.prepare_rgb(x) if x.shape[1] == 3 else model.prepare(x)
+        padded = mirror_pad(prepared, 0, bottom, 0, right)
+        return _checked(model, model.refine, padded)[..., :height, :width]
+    except UDCError as error:
+        raise UDCError(refusal) from error
+
+
+def _checked(model: Restorer, forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    try:
+        output = forward(x)
+    except (RuntimeError, AssertionError) as error:
+        if isinstance(error, torch.OutOfMemoryError) or _is_ours(model.network):
+            raise
+        raise UDCError(f"The model failed: {error}\n{_OWN_NETWORK}") from error
+    expected = (len(x), 1 if model.domain.output == "raw" else 3, *x.shape[2:])
+    if not isinstance(output, Tensor) or output.shape != expected:
+        found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        raise UDCError(f"The model gave {found}, not an image of {expected}. {_OWN_NETWORK}")
+    return output
 
 
 def _is_ours(network: nn.Module | None) -> bool:
