@@ -53,7 +53,7 @@ def export_onnx(
         graph, preparation = _convert(restorer)
         difference = _compare(restorer, restorer, graph, _CHECKED_SIZES)
         # Fixed patterns apply at one size only, at which the network would need gigabytes.
-        frame = restorer.precompensation and restorer.precompensation.panel.frame_size
+        frame = restorer.panel and restorer.panel.frame_size
         if frame and frame[0] * frame[1] <= _MAX_CHECKED_PIXELS:
             on_frame = _compare(restorer, restorer.prepare, preparation, [(1, *frame)])
             difference = max(difference, on_frame)

@@ -2,6 +2,7 @@
 
 from udclib.panels.calibration import Calibration, calibrate
 from udclib.panels.captures import align, average_burst, check_pair, measure_shift
+from udclib.panels.dehazer import Dehazer
 from udclib.panels.family import PanelFamily, PanelRange
 from udclib.panels.noise import Noise
 from udclib.panels.optics import Camera, layout_psf
@@ -20,6 +21,7 @@ from udclib.panels.veil import Veil
 __all__ = [
     "Calibration",
     "Camera",
+    "Dehazer",
     "Noise",
     "Panel",
     "PanelFamily",

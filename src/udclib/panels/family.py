@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from udclib.errors import UDCError
 from udclib.panels.draws import Device, Draws, Interval, Midpoints, on_device
 from udclib.panels.noise import Noise
 from udclib.panels.panel import Panel
@@ -34,6 +35,10 @@ class PanelFamily(ABC):
     def typical(self) -> Panel:
         """The panel in the middle of the family."""
         return replace(self.draw(Midpoints(), "cpu"), description=self.description)
+
+    def at_scale(self, scale: Interval) -> "PanelFamily":
+        """The same panels, with their lengths multiplied by a factor from ``scale`` instead."""
+        raise UDCError("A measured panel has one scale. Only a range of panels can take another.")
 
     @abstractmethod
     def draw(self, draws: Draws, device: Device) -> Panel:
@@ -81,6 +86,9 @@ class MixedFamily(PanelFamily):
 
     def typical(self) -> Panel:
         return replace(self.members[0][1].typical(), description=self.description)
+
+    def at_scale(self, scale: Interval) -> "MixedFamily":
+        return replace(self, members=tuple((w, each.at_scale(scale)) for w, each in self.members))
 
     def draw(self, draws: Draws, device: Device) -> Panel:
         weights, families = zip(*self.members, strict=True)
@@ -163,6 +171,9 @@ class PanelRange(PanelFamily):
     read: Interval = (0.03, 0.15)
     shading: Shading | None = None
     description: str = ""
+
+    def at_scale(self, scale: Interval) -> "PanelRange":
+        return replace(self, scale=scale)
 
     def draw(self, draws: Draws, device: Device) -> Panel:
         scale = draws.log_uniform(*self.scale)

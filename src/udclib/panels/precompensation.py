@@ -1,13 +1,16 @@
 """The regularised inverse of a panel's linear part."""
 
 import math
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from udclib.errors import UDCError
 from udclib.panels.bending import softness
 from udclib.panels.deblurring import apply_filter, design_filter
+from udclib.panels.dehazer import Dehazer
 from udclib.panels.panel import Panel, add_levels
 
 _HAZE_TOLERANCE = 3e-3  # of the first guess's error
@@ -18,32 +21,55 @@ class Precompensation(nn.Module):
     """Undo a panel's fixed patterns, veil and core, in linear light, on whole frames.
 
     A frame of another size than the panel's is taken to be a crop: it gets everything but the
-    fixed patterns. The module has no state beyond its panel, and exports at any size.
+    fixed patterns. The module exports at any size.
+
+    :param panel: What is known of the panel, if anything is.
+    :param dehazer: Estimates the veil from each frame, in place of the panel's. It is not trained
+        with the module that holds it.
     """
 
     deblur: Tensor
 
-    def __init__(self, panel: Panel) -> None:
+    def __init__(self, panel: Panel | None, dehazer: Dehazer | None = None) -> None:
         super().__init__()
-        self.panel = panel.to("cpu")
-        self.register_buffer("deblur", design_filter(self.panel), persistent=False)
+        if panel is None and dehazer is None:
+            raise UDCError("Pre-compensation needs a panel, a dehazer or both.")
+        self.panel = panel and panel.to("cpu")
+        self.dehazer = dehazer and dehazer.requires_grad_(False).eval()
+        if self.panel is None:
+            return
+        deblur = design_filter(self.panel)
+        if dehazer is not None:  # which keeps the light that it takes out of the veil
+            deblur *= (self.panel.core.sum((1, 2)) / self.panel.transmittance)[:, None, None]
+        self.register_buffer("deblur", deblur, persistent=False)
         self._copies = {self.panel.core.device: self.panel}
         self._response_range = _response_range(self.panel)
 
+    def train(self, mode: bool = True) -> Self:
+        """Stay in eval mode, so that the dehazer keeps its BatchNorm statistics."""
+        return super().train(False)
+
     def forward(self, capture: Tensor) -> Tensor:
         """Restore B x 3 x H x W. The result is not clipped."""
-        if capture.device not in self._copies:
-            self._copies[capture.device] = self.panel.to(capture.device)
-        panel = self._copies[capture.device]
         # Dehazing subtracts nearly equal values, which half precision cannot do.
         with torch.autocast(capture.device.type, enabled=False):
-            light = add_levels(capture.float(), panel.offset, -1)
-            whole = _is_whole_frame(light, panel)
-            if panel.patterns is not None and whole is not False:
-                light = _remove_patterns(light, panel, whole)
-            if panel.veil is not None:
-                light = self._remove_haze(light, panel, whole)
-            return apply_filter(light, self.deblur.float()).to(capture.dtype)
+            if self.panel is None:
+                assert self.dehazer is not None
+                return self.dehazer(capture).to(capture.dtype)
+            if capture.device not in self._copies:
+                self._copies[capture.device] = self.panel.to(capture.device)
+            return self._undo(self._copies[capture.device], capture.float()).to(capture.dtype)
+
+    def _undo(self, panel: Panel, capture: Tensor) -> Tensor:
+        light = add_levels(capture, panel.offset, -1)
+        whole = _is_whole_frame(light, panel)
+        if panel.patterns is not None and whole is not False:
+            light = _remove_patterns(light, panel, whole)
+        if self.dehazer is not None:
+            light = self.dehazer(light)
+        elif panel.veil is not None:
+            light = self._remove_haze(light, panel, whole)
+        return apply_filter(light, self.deblur.float())
 
     def _remove_haze(self, light: Tensor, panel: Panel, whole: bool | Tensor) -> Tensor:
         """Solve ``sharp + haze(sharp) = light`` on the cells, by Chebyshev iteration."""

@@ -8,12 +8,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udclib.evaluation import VGG16Features, psnr, ssim
+from udclib.isp import encode
+from udclib.panels import Dehazer
 from udclib.training.model import encoder_of
 from udclib.training.recipe import Loss
 from udclib.training.representations import equalise_colours
 from udclib.zoo import Restorer
 
 _PSNR_FLOOR = 1e-5
+_WHITE = 0.995
 
 
 def psnr_loss(output: Tensor, target: Tensor) -> Tensor:
@@ -67,6 +70,12 @@ class RestorationObjective(nn.Module):
         left_out = target.isnan()
         output = self.restorer.refine(prepared).float().masked_fill(left_out, 0)
         target = target.masked_fill(left_out, 0)
+        if weights.clipped:
+            output = torch.where(target >= _WHITE, output.clamp(max=1), output)
+        if isinstance(self.restorer.network, Dehazer):
+            # It works in linear light, but shadows matter as much as they show. Blur and noise
+            # are not its task.
+            output, target = (encode(F.avg_pool2d(x, 2), "srgb") for x in (output, target))
         terms: list[tuple[float, Callable[[Tensor, Tensor], Tensor]]]
         terms = [(weights.l1, F.l1_loss), (weights.l2, F.mse_loss)]
         terms += [(weights.psnr, psnr_loss), (weights.ssim, ssim_loss)]

@@ -9,18 +9,21 @@ from torch import nn
 from udclib.errors import UDCError
 from udclib.isp import PAPER_DOMAIN, Domain
 from udclib.models import DegradationEncoder
-from udclib.panels import Precompensation, load_panel
+from udclib.panels import Dehazer, Precompensation, load_panel
 from udclib.schema import parse
 from udclib.training.inputs import Inputs
 from udclib.training.recipe import Model
 from udclib.zoo import NETWORKS, Card, Restorer, load_pretrained
 
 _MAX_PARAMETERS = 250_000_000
+_LINEAR_RGB = Domain("rgb", "linear")
 
 
 def build_restorer(model: Model, inputs: Inputs) -> Restorer:
     """A new restorer on the CPU, in which only what is to be trained requires gradients."""
     start = None if model.start is None else _open(model.start, inputs)
+    if start and model.network == "dehazer":
+        start = Restorer(dehazer_of(start), _LINEAR_RGB, card=start.card)
     encoder = None
     if model.encoder not in (None, "none"):
         encoder = encoder_of(_open(model.encoder, inputs))
@@ -42,10 +45,12 @@ def build_restorer(model: Model, inputs: Inputs) -> Restorer:
     elif encoder is not None:
         raise UDCError("model.encoder needs a DREUDC with conditioned = true.")
 
-    precompensation = start.precompensation if start and model.panel is None else None
-    if model.panel not in (None, "none"):
-        precompensation = Precompensation(load_panel(inputs.get(model.panel)))
+    precompensation = None
     domain = model.domain or (start.domain if start else _default_domain(network))
+    if not isinstance(network, Dehazer):
+        precompensation = _build_precompensation(model, start, inputs)
+    elif domain != _LINEAR_RGB or residual or model.panel or model.dehazer:
+        raise UDCError("A dehazer is trained by itself on linear RGB, with no other [model] keys.")
     # What the start was trained on still binds the result; its scores do not.
     old = start.card if start else Card()
     card = Card(terms=old.terms, sources=old.sources, notices=old.notices)
@@ -58,6 +63,14 @@ def encoder_of(restorer: Restorer) -> DegradationEncoder:
     if not isinstance(encoder, DegradationEncoder):
         raise UDCError("That checkpoint has no degradation encoder.")
     return encoder
+
+
+def dehazer_of(restorer: Restorer) -> Dehazer:
+    """The dehazer of its own run, or of a checkpoint's pre-compensation."""
+    dehazer = restorer.dehazer or restorer.network
+    if not isinstance(dehazer, Dehazer):
+        raise UDCError("That checkpoint has no dehazer.")
+    return dehazer
 
 
 def set_training_mode(network: nn.Module) -> None:
@@ -73,6 +86,21 @@ def _open(name: str, inputs: Inputs) -> Restorer:
     source = inputs.get(name)
     restorer = copy.deepcopy(source) if isinstance(source, Restorer) else load_pretrained(source)
     return restorer.to("cpu")
+
+
+def _build_precompensation(
+    model: Model, start: Restorer | None, inputs: Inputs
+) -> Precompensation | None:
+    panel = dehazer = None
+    if start and model.panel is None:
+        if model.dehazer is None:
+            return start.precompensation
+        panel = start.panel
+    if model.panel not in (None, "none"):
+        panel = load_panel(inputs.get(model.panel))
+    if model.dehazer not in (None, "none"):
+        dehazer = dehazer_of(_open(model.dehazer, inputs))
+    return Precompensation(panel, dehazer) if panel or dehazer else None
 
 
 def _build_network(
@@ -123,6 +151,8 @@ def _copy_weights(source: nn.Module, destination: nn.Module, key: str) -> None:
 
 
 def _default_domain(network: nn.Module) -> Domain:
+    if isinstance(network, Dehazer):
+        return _LINEAR_RGB
     config = getattr(network, "config", None)
     if getattr(config, "input", "rgb") == "rgb":
         return Domain("rgb")

@@ -14,6 +14,7 @@ Share = Annotated[float, Range(0, 1)]
 Weight = Annotated[float, Range(0, 1e6)]
 Side = Annotated[int, Range(16, 8192)]
 Factor = Annotated[float, Range(1 / 16, 16)]
+Scale = Annotated[float, Range(0.01, 8)]
 Shrink = Annotated[float, Range(1, 16)]
 Sigma = Annotated[float, Range(0, 4)]
 Beta = Annotated[float, Range(0, 0.9999)]
@@ -26,13 +27,16 @@ Column = Annotated[int, Range(0, 1 << 20)]
 class Model:
     """``[model]``: what is trained. Whatever is left out comes from ``start``.
 
-    :param network: ``"dreudc"``, ``"sgsformer"``, or ``"encoder"`` for the triplet stage.
+    :param network: ``"dreudc"``, ``"sgsformer"``, ``"dehazer"``, or ``"encoder"`` for the triplet
+        stage.
     :param config: The arguments of the network's class.
     :param start: A checkpoint to fine-tune: anything that ``load_pretrained`` opens. A ``config``
         with fewer blocks takes the first ones of each stage, and a raw DREUDC may become RGB.
     :param domain: What the input's and the output's numbers mean.
     :param residual: Whether the network learns a correction to the developed input.
     :param panel: The panel that pre-compensation undoes, or ``"none"``.
+    :param dehazer: A dehazer's run or a checkpoint that holds one, or ``"none"``. It takes the
+        place of the panel's veil. A new ``panel`` drops the one of ``start``.
     :param encoder: A triplet run, whose encoder DREUDC takes, or ``"none"``.
     :param freeze_encoder: By default an encoder is frozen if it has been trained before.
     """
@@ -45,6 +49,7 @@ class Model:
     panel: str | None = None
     encoder: str | None = None
     freeze_encoder: bool | None = None
+    dehazer: str | None = None
 
     def __post_init__(self) -> None:
         if self.network is None and (self.start is None or self.config):
@@ -62,6 +67,8 @@ class Source:
         real one its colour tag or else the model.
     :param pool: Whole frames that are held at once. By default they take about 1 GB.
     :param reuse: How often a pixel is cropped, on average, before its frame is replaced.
+    :param augment: ``"flips"``, or ``"turns"`` for quarter turns too. Both change the direction of
+        a panel's blur, so use them only if it has none.
     """
 
     weight: Annotated[float, Range(1e-6, 1e6)] = 1.0
@@ -70,6 +77,7 @@ class Source:
     encoding: Encoding | None = None
     pool: Annotated[int | None, Range(1, 100_000)] = None
     reuse: Annotated[float, Range(0.01, 1e6)] = 4.0
+    augment: Literal["none", "flips", "turns"] = "none"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,8 +91,6 @@ class Pairs(Source):
         never takes these pixels as targets; validation scores only them, in just these files
         unless ``only`` names others.
     :param masks: One picture, or a folder of them named like the pairs. Black is left out.
-    :param augment: ``"flips"``, or ``"turns"`` for quarter turns too. Both change the direction of
-        a panel's blur, so use them only if it has none.
     """
 
     path: str = "."
@@ -100,7 +106,6 @@ class Pairs(Source):
     packing: str | None = None
     held_out: dict[str, tuple[Column, Column]] = field(default_factory=dict)
     masks: str | None = None
-    augment: Literal["none", "flips", "turns"] = "none"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +116,8 @@ class Simulated(Source):
         from its family. The triplet stage draws two.
     :param photos: Folders of clean photos and HDR panoramas.
     :param frame: Height and width. By default the panel's own, or else 512 x 512.
+    :param panel_scale: Replaces the ``scale`` of a range of panels, so that a small frame can stand
+        for the thumbnail of a large one.
     :param tile: Fill a frame with different scenes of this size, rather than enlarge one photo.
     :param vary: Vary the scenes' exposure, contrast, saturation and white balance.
     :param exposure: Stops by which a scene is then brightened.
@@ -127,12 +134,15 @@ class Simulated(Source):
         a phone's do. They are still taken to be in the plain encoding.
     :param jpeg_share: The share of those files that are JPEGs, of ``jpeg_quality``.
     :param shrink: The factor by which such a file and its target are made smaller.
+    :param keep_white: Make the target white wherever the capture is saturated. The scene is lost
+        there, and a network that is asked for it learns to paint lamps grey.
     :param frames: In validation, the number of frames.
     """
 
     panels: Annotated[tuple[str, ...], Range(1, 100)]
     photos: Annotated[tuple[str, ...], Range(1, 100)] = ("photos",)
     frame: tuple[Side, Side] | None = None
+    panel_scale: tuple[Scale, Scale] | None = None
     tile: tuple[Side, Side] | None = None
     vary: bool = True
     exposure: tuple[Stops, Stops] = (0.0, 0.0)
@@ -146,6 +156,7 @@ class Simulated(Source):
     jpeg_share: Share = 0.0
     jpeg_quality: tuple[Quality, Quality] = (75, 98)
     shrink: tuple[Shrink, Shrink] = (1.0, 1.0)
+    keep_white: bool = False
     frames: Annotated[int, Range(1, 1000)] = 8
 
 
@@ -159,7 +170,10 @@ class Validation:
 
 @dataclass(frozen=True)
 class Loss:
-    """``[[loss]]``: the weights of the terms, from the share ``start`` of the budget on."""
+    """``[[loss]]``: the weights of the terms, from the share ``start`` of the budget on.
+
+    :param clipped: Do not count an output above white as an error where the target is white.
+    """
 
     start: Share = 0.0
     l1: Weight = 0.0
@@ -167,6 +181,7 @@ class Loss:
     psnr: Weight = 0.0
     ssim: Weight = 0.0
     perceptual: Weight = 0.0
+    clipped: bool = False
 
     def __post_init__(self) -> None:
         if not (self.l1 or self.l2 or self.psnr or self.ssim or self.perceptual):

@@ -49,6 +49,7 @@ def render_card(title: str, config: CheckpointConfig, from_zoo: bool = False) ->
 
 def _model_text(config: CheckpointConfig) -> str:
     parts = [] if config.panel is None else ["pre-compensation"]
+    parts += [] if config.dehazer is None else ["a dehazer"]
     if config.network is not None:
         parts.append(f"{config.network.name} with {config.network.parameters:,} parameters")
     return ", then ".join(parts) or "development alone"

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from udclib.atomic import atomic_file, refuse_existing
 from udclib.errors import UDCError
-from udclib.panels import Precompensation
+from udclib.panels import Dehazer, Precompensation
 from udclib.panels.panel_file import panel_from_data, panel_to_data
 from udclib.schema import parse
 from udclib.zoo.config import (
@@ -29,7 +29,7 @@ from udclib.zoo.networks import NETWORKS
 from udclib.zoo.restorer import Restorer
 from udclib.zoo.state import check_finite, check_shapes, load_state
 
-_NETWORK, _PANEL = "network.", "panel."
+_PANEL = "panel."
 
 
 def read_checkpoint(folder: Path, network: nn.Module | None = None) -> Restorer:
@@ -39,13 +39,15 @@ def read_checkpoint(folder: Path, network: nn.Module | None = None) -> Restorer:
         raise UDCError(f"{folder} holds a panel alone, so it has no weights for network=.")
     if config.network is not None and network is None:
         network = _build_empty(config.network, where)
-    path = folder / WEIGHTS_FILE
+    dehazer = None
+    if config.dehazer is not None:
+        with torch.device("meta"):
+            dehazer = Dehazer(**vars(config.dehazer))
+    path, holder = folder / WEIGHTS_FILE, _holder(network, dehazer)
     try:
         with safetensors.safe_open(path, "pt") as file:
             shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
             panel_names = {name for name in shapes if config.panel and name.startswith(_PANEL)}
-            # The prefix in the file is the restorer's own name for its network.
-            holder = nn.ModuleDict({} if network is None else {"network": network})
             names = [name for name in shapes if name not in panel_names]
             check_shapes(holder, {name: shapes[name] for name in names}, str(path))
             load_state(holder, {name: file.get_tensor(name) for name in names}, str(path))
@@ -54,9 +56,8 @@ def read_checkpoint(folder: Path, network: nn.Module | None = None) -> Restorer:
         raise UDCError(
             f"Cannot read {path}; it is missing, cut short or damaged: {error}"
         ) from error
-    precompensation = None
-    if config.panel is not None:
-        precompensation = Precompensation(panel_from_data(config.panel, tensors, where))
+    panel = None if config.panel is None else panel_from_data(config.panel, tensors, where)
+    precompensation = Precompensation(panel, dehazer) if panel or dehazer else None
     return Restorer(network, config.domain, precompensation, config.residual, config.card)
 
 
@@ -66,10 +67,10 @@ def write_checkpoint(
     """Write ``restorer``. Other files in the folder stay as they are."""
     folder = Path(folder)
     refuse_existing(folder, overwrite)
-    tensors = {} if restorer.network is None else _network_tensors(restorer.network, half)
+    tensors = _learned_tensors(_holder(restorer.network, restorer.dehazer), half)
     check_finite(tensors, f"Cannot save {folder}")
-    if restorer.precompensation is not None:
-        panel_tensors = panel_to_data(restorer.precompensation.panel)[1]
+    if restorer.panel is not None:
+        panel_tensors = panel_to_data(restorer.panel)[1]
         tensors |= {_PANEL + name: tensor for name, tensor in panel_tensors.items()}
     config = parse(CheckpointConfig, describe(restorer), f"Cannot save {folder}")
     text = json.dumps(asdict(config), indent=2, ensure_ascii=False) + "\n"
@@ -79,16 +80,17 @@ def write_checkpoint(
 
 def describe(restorer: Restorer) -> CheckpointConfig:
     """What ``restorer``'s ``config.json`` holds."""
-    network, precompensation, described = restorer.network, restorer.precompensation, None
+    network, described = restorer.network, None
     if network is not None:
         name = next((name for name, kind in NETWORKS.items() if type(network) is kind), CUSTOM)
         arguments = (
             {"class": type(network).__qualname__} if name == CUSTOM else asdict(network.config)  # type: ignore[call-overload]
         )
         described = NetworkConfig(name, arguments, sum(p.numel() for p in network.parameters()))
-    panel = None if precompensation is None else panel_to_data(precompensation.panel)[0]
+    panel = None if restorer.panel is None else panel_to_data(restorer.panel)[0]
+    dehazer = None if restorer.dehazer is None else restorer.dehazer.config
     return CheckpointConfig(
-        FORMAT_VERSION, described, restorer.domain, restorer.residual, panel, restorer.card
+        FORMAT_VERSION, described, restorer.domain, restorer.residual, panel, restorer.card, dehazer
     )
 
 
@@ -107,14 +109,20 @@ def _build_empty(config: NetworkConfig, where: str) -> nn.Module:
         return kind(**vars(arguments))
 
 
-def _network_tensors(network: nn.Module, half: bool) -> dict[str, Tensor]:
+def _holder(network: nn.Module | None, dehazer: Dehazer | None) -> nn.Module:
+    """The learned parts, under the prefixes that they have in the file."""
+    parts = {"network": network, "dehazer": dehazer}
+    return nn.ModuleDict({name: part for name, part in parts.items() if part is not None})
+
+
+def _learned_tensors(holder: nn.Module, half: bool) -> dict[str, Tensor]:
     # Buffers keep their precision: BatchNorm's variances span more than 16 bits can hold.
-    halved = {name for name, _ in network.named_parameters()} if half else set()
+    halved = {name for name, _ in holder.named_parameters()} if half else set()
     tensors = {}
-    for name, tensor in network.state_dict().items():
+    for name, tensor in holder.state_dict().items():
         tensor = tensor.detach().to("cpu", copy=True).contiguous()
         fits = name in halved and tensor.is_floating_point() and tensor.half().isfinite().all()
-        tensors[_NETWORK + name] = tensor.half() if fits else tensor
+        tensors[name] = tensor.half() if fits else tensor
     return tensors
 
 

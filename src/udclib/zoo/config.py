@@ -7,6 +7,7 @@ from typing import Any
 
 from udclib.errors import UDCError
 from udclib.isp import Domain
+from udclib.panels.dehazer import DehazerConfig
 from udclib.schema import parse
 from udclib.zoo.card import Card
 
@@ -36,6 +37,7 @@ class CheckpointConfig:
     residual: bool = False
     panel: dict[str, Any] | None = None
     card: Card = field(default_factory=Card)
+    dehazer: DehazerConfig | None = None
 
 
 def read_config(folder: Path) -> CheckpointConfig:

@@ -9,7 +9,7 @@ from udclib.errors import UDCError
 from udclib.isp import Domain, decode, encode, mirror_pad
 from udclib.isp.demosaicing import DEMOSAIC_REACH
 from udclib.kernels.switch import is_tracing
-from udclib.panels import Precompensation
+from udclib.panels import Dehazer, Panel, Precompensation
 from udclib.zoo.card import Card
 from udclib.zoo.rows import by_rows
 
@@ -54,6 +54,16 @@ class Restorer(nn.Module):
                 f"The network's output is {output}, but the domain's is {domain.output}."
             )
 
+    @property
+    def panel(self) -> Panel | None:
+        """The panel that pre-compensation undoes, if there is one."""
+        return None if self.precompensation is None else self.precompensation.panel
+
+    @property
+    def dehazer(self) -> Dehazer | None:
+        """Pre-compensation's dehazer, if there is one."""
+        return None if self.precompensation is None else self.precompensation.dehazer
+
     def forward(self, x: Tensor, guide: Tensor | None = None) -> Tensor:
         """Restore a batch. This equals ``refine(prepare(x, guide))``."""
         return self._run(self._parts(x, guide))
@@ -67,7 +77,7 @@ class Restorer(nn.Module):
         return self._run(self._parts_of_developed(rgb, None, None))
 
     def prepare(self, x: Tensor, guide: Tensor | None = None) -> Tensor:
-        """Do all the work that needs the whole frame but no learned weights.
+        """Do all the work that needs the whole frame, and is not trained with the network.
 
         The result, B x K x H x W, may be cropped at even offsets and then given to :meth:`refine`.
         """

@@ -79,7 +79,7 @@ class Batches:
         for index in self.own:
             pool = self.pools[choices[index]]
             frame = pool.pick(step, places[index])
-            augment = getattr(pool.source.settings, "augment", "none")
+            augment = pool.source.settings.augment
             turn = Turn(*coins[index][: {"none": 0, "flips": 2, "turns": 3}[augment]])
             for tries in corners[index].tolist():
                 rows, columns = self._window(frame, tries, turn)

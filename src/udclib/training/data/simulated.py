@@ -1,13 +1,11 @@
 """Frames from clean photos that are sent through a panel."""
 
-import io
 import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
 from udclib.datasets import Pair
@@ -18,6 +16,7 @@ from udclib.panels.family import PanelFamily
 from udclib.panels.scenes import Scenes
 from udclib.panels.simulator import simulate, simulate_pair
 from udclib.training.data.frames import Frame, make_frame
+from udclib.training.data.storing import as_stored
 from udclib.training.recipe import Simulated
 from udclib.zoo import Restorer
 
@@ -101,6 +100,8 @@ class SimulatedSource:
             scene, panel, cfa=domain.cfa, white_balance=domain.white_balance, generator=generator
         )
         truth = encode(scene.clamp(0, 1), domain.encoding)
+        if self.settings.keep_white:
+            truth = _with_white_of(domain.develop(mosaic).clamp(0, 1), truth)
         return Pair("simulated", mosaic[0], truth[0], cfa=domain.cfa)
 
     def _rgb_pair(
@@ -118,10 +119,14 @@ class SimulatedSource:
         if shrink > 1:
             size = [round(side / shrink) for side in both.shape[2:]]
             both = F.interpolate(both, size, mode="bicubic", antialias=True).clamp(0, 1)
-        levels = (both[0] * 255).round()
-        if jpeg_quality is not None:
-            levels = _through_jpeg(levels, jpeg_quality)
-        return Pair("simulated", levels / 255, both[1], encoding=encoding)
+        truth = _with_white_of(*both.split(1))[0] if self.settings.keep_white else both[1]
+        return Pair("simulated", as_stored(both[0], jpeg_quality), truth, encoding=encoding)
+
+
+def _with_white_of(capture: Tensor, truth: Tensor) -> Tensor:
+    """The truth, fading into the capture where that nears white."""
+    saturated = ((capture.mean(1, keepdim=True) - 0.8) / 0.19).clamp(0, 1) ** 2
+    return truth.lerp(torch.maximum(truth, capture), saturated)
 
 
 def _softened(scene: Tensor, sigma: float) -> Tensor:
@@ -135,10 +140,3 @@ def _softened(scene: Tensor, sigma: float) -> Tensor:
 def _no_panel(like: Panel) -> Panel:
     silence = Noise((0.0, 0.0, 0.0), (0.0, 0.0, 0.0))
     return Panel(like.core.new_ones(3, 1, 1), noise=silence, encoding=like.encoding)
-
-
-def _through_jpeg(levels: Tensor, quality: int) -> Tensor:
-    file = io.BytesIO()
-    pixels = levels.byte().permute(1, 2, 0).contiguous().cpu().numpy()
-    Image.fromarray(pixels).save(file, "JPEG", quality=quality)
-    return torch.from_numpy(np.array(Image.open(file))).to(levels.device).permute(2, 0, 1).float()

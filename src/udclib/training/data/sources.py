@@ -96,6 +96,8 @@ class Sources:
 
     def _simulated(self, table: Simulated, key: tuple[int, ...]) -> SimulatedSource:
         families = [load_family(self.inputs.get(name)) for name in table.panels]
+        if table.panel_scale is not None:
+            families = [family.at_scale(table.panel_scale) for family in families]
         photos: list[Path | Tensor] = []
         for name in table.photos:
             found = self.inputs.data(name)

@@ -1,0 +1,86 @@
+"""Undoing a veil that has not been measured."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from udclib.isp.bayer import check_channels
+from udclib.panels.enlarging import enlarge
+from udclib.panels.haze_evidence import GRID_SIDE, HazeReader, gaussian_blurs, saturation, thumbnail
+from udclib.schema import Range, parse
+
+_WIDTHS = (0.8, 1.8, 4.0, 9.0, 20.0, 50.0)  # of the veil's terms, in cells of the grid
+_TERMS = len(_WIDTHS) ** 2
+_MAX_STRENGTH = 3.0  # three quarters of the light in the veil
+_MAX_TINT = 0.1
+_MAX_LOG_EXCESS = 5.0
+
+
+@dataclass(frozen=True)
+class DehazerConfig:
+    """The arguments of :class:`Dehazer`."""
+
+    width: Annotated[int, Range(2, 256)] = 32
+
+
+class Dehazer(nn.Module):
+    """Estimates a panel's veil from the frame itself, and takes it out.
+
+    Maps whole frames in linear light (B x 3 x H x W, of any size) to the same, not clipped::
+
+        sharp = capture + strength * (capture - veil conv (capture + excess))
+
+    A small network reads a thumbnail and gives the strength, the veil as a mixture of 36 separable
+    Gaussians, and the ``excess`` light that clipping has hidden. It draws nothing itself: flat
+    colours stay as they are, and white stays white.
+
+    :param width: Channels of the network's first layer.
+    """
+
+    Config = DehazerConfig
+    blurs: Tensor
+
+    def __init__(self, width: int = 32) -> None:
+        super().__init__()
+        self.config = parse(DehazerConfig, DehazerConfig(width), "Dehazer")
+        self.register_buffer("blurs", gaussian_blurs(GRID_SIDE, _WIDTHS), persistent=False)
+        self.reader = HazeReader(width)
+        self.hidden = nn.Linear(6 * width, 3 * width)
+        self.veil = nn.Linear(3 * width, _TERMS + 5)
+        self.excess = nn.Conv2d(width, 1, 3, padding=1)
+        for parameter in (*self.veil.parameters(), *self.excess.parameters()):
+            nn.init.zeros_(parameter)
+
+    def forward(self, capture: Tensor) -> Tensor:
+        check_channels(capture, 3, "A capture to dehaze")
+        light = capture.float()
+        strength, haze = self.estimate(light)
+        return enlarge(-strength * haze, light.shape[2:]).addcmul_(light, 1 + strength)
+
+    def estimate(self, capture: Tensor) -> tuple[Tensor, Tensor]:
+        """The strength for each colour, B x 3 x 1 x 1, and the spread light on a square grid."""
+        small = thumbnail(capture).clamp(0, 1)
+        near, summary = self.reader(small)
+        numbers = self.veil(F.relu(self.hidden(summary))).float()
+        local = self.excess(near).float()
+        with torch.autocast(capture.device.type, enabled=False):
+            shape, overall, tint, level = numbers.split([_TERMS, 1, 3, 1], 1)
+            # The offsets make an untrained network start from a round veil of middling strength.
+            strength = _MAX_STRENGTH * (overall - 1.4).sigmoid() * (1 + _MAX_TINT * tint.tanh())
+            round_terms = torch.eye(len(_WIDTHS), device=shape.device).flatten()
+            weights = (shape + 2 * round_terms).softmax(1).unflatten(1, (len(_WIDTHS), -1))
+            excess = (local + level[..., None, None]).clamp(max=_MAX_LOG_EXCESS).exp()
+            excess = F.interpolate(excess, (GRID_SIDE, GRID_SIDE), mode="bilinear")
+            source = F.avg_pool2d(small, 2) + excess * F.avg_pool2d(saturation(small), 2)
+            # More than white would make lamps grey, and ring them with black.
+            return strength[..., None, None], self._spread(source, weights).clamp(max=1)
+
+    def _spread(self, light: Tensor, weights: Tensor) -> Tensor:
+        """The sum over i and j of ``weights[i, j] * blurs[i] @ light @ blurs[j].T``."""
+        blurs = self.blurs.float()
+        along = (light @ blurs.flatten(0, 1).T).unflatten(3, (len(blurs), -1))
+        down = (weights.mT @ blurs.flatten(1)).unflatten(2, blurs.shape[1:]).permute(0, 2, 3, 1)
+        return down.flatten(2)[:, None] @ along.flatten(2, 3)

@@ -1,0 +1,57 @@
+"""Training a dehazer, training behind one, and what keeps lamps white."""
+
+import pytest
+import torch
+
+from tests.training import tiny
+from tests.training.test_data import sources
+from udclib import UDCError
+from udclib.isp import Domain
+from udclib.panels import Dehazer
+from udclib.training import Loss, train
+from udclib.training.losses import RestorationObjective
+from udclib.zoo import Restorer
+
+DEHAZER = {"network": "dehazer", "config": {"width": 2}}
+
+
+def test_a_trained_dehazer_goes_unchanged_into_the_next_stage_and_can_be_taken_out_again():
+    first = train(tiny.recipe(model=DEHAZER, steps=2), "first", quiet=True).model
+    assert first.network.veil.weight.abs().sum() > 0
+    second = train(tiny.recipe(model__dehazer="first", steps=2), "second", quiet=True).model
+    tiny.assert_same_weights(second.dehazer, first.network)
+    third = train(tiny.recipe(model={"start": "second"}, steps=1), "third", quiet=True).model
+    tiny.assert_same_weights(third.dehazer, first.network)
+
+    for changes in ({"panel": "dim.panel"}, {"dehazer": "none"}):
+        assert sources(tiny.recipe(model={"start": "second"} | changes)).restorer.dehazer is None
+    again = sources(tiny.recipe(model=DEHAZER | {"start": "second"})).restorer
+    assert isinstance(again.network, Dehazer) and again.precompensation is None
+    tiny.assert_same_weights(again.network, first.network)
+
+
+def test_a_dehazer_behind_a_panel_is_refused():
+    with pytest.raises(UDCError, match="by itself"):
+        sources(tiny.recipe(model=DEHAZER | {"panel": "dim.panel"}))
+
+
+@pytest.mark.parametrize("raw_share", [0, 1])
+def test_keep_white_makes_the_target_white_where_the_capture_is_saturated(raw_share):
+    def pair(keep_white):
+        table = {"panels": ["glaring"], "frame": [48, 64], "vary": False, "raw_share": raw_share}
+        recipe = tiny.recipe(pairs=None, simulated=[table | {"keep_white": keep_white}])
+        objects = {"glaring": tiny.panel(torch.full((1, 1, 1), 50.0))}
+        return sources(recipe, objects).training().sources[0].pairs(0)[0]
+
+    assert pair(False).hq.median() < 0.8 and pair(True).hq.median() > 0.99
+
+
+def test_a_clipped_loss_forgives_only_what_is_above_a_white_target():
+    objective = RestorationObjective(Restorer(torch.nn.Identity(), Domain("rgb")), [], None)
+
+    def loss(output, target, clipped=True):
+        images = (torch.full((1, 3, 4, 4), level) for level in (output, target))
+        return objective(Loss(l1=1, clipped=clipped), *images).item()
+
+    assert (loss(1.5, 1.0), loss(1.5, 1.0, False)) == (0, 0.5)
+    assert (loss(0.5, 1.0), loss(1.5, 0.5)) == (0.5, 1)
