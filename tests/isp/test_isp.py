@@ -63,6 +63,17 @@ def test_directional_demosaic_keeps_grey_stripes_grey_and_has_gradients(cfa):
     assert torch.autograd.gradcheck(lambda x: isp.demosaic(x, cfa, "directional"), mosaic)
 
 
+@given(orders, st.integers(33, 100), sides, methods, st.sampled_from([torch.float32, torch.double]))
+def test_bands_equal_the_differentiable_form(cfa, height, width, method, dtype):
+    mosaic = random(2, 1, height, width, dtype=dtype)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(isp.bands, "_BAND_PIXELS", 1)
+        banded = isp.demosaic(mosaic, cfa, method)
+        assert_close(banded, isp.demosaic(mosaic.clone().requires_grad_(), cfa, method))
+        mapped = torch.vmap(lambda one: isp.demosaic(one[None], cfa, method)[0])(mosaic)
+    assert_close(mapped, banded)
+
+
 @given(orders, st.integers(0, 3), st.integers(0, 3))
 def test_shifting_the_image_equals_shifting_the_order(cfa, rows, columns):
     rgb, shifted = random(1, 3, 14, 15), isp.shift_cfa(cfa, rows, columns)

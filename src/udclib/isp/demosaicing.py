@@ -5,6 +5,7 @@ from typing import Literal, get_args
 from torch import Tensor
 
 from udclib.errors import UDCError
+from udclib.isp.bands import in_bands
 from udclib.isp.bayer import CFA, check_cfa, check_channels
 from udclib.isp.directional_demosaic import directional_demosaic
 from udclib.isp.linear_demosaic import linear_demosaic
@@ -26,6 +27,11 @@ def demosaic(mosaic: Tensor, cfa: CFA, method: DemosaicMethod = "malvar") -> Ten
     check_channels(mosaic, 1, "A mosaic")
     if method not in _METHODS:
         raise UDCError(f"Unknown demosaic method {method!r}. Choose one of {', '.join(_METHODS)}.")
-    if method == "directional":
-        return directional_demosaic(mosaic, check_cfa(cfa))
-    return linear_demosaic(mosaic, check_cfa(cfa), method)
+    order = check_cfa(cfa)
+
+    def interpolate(band: Tensor) -> Tensor:
+        if method == "directional":
+            return directional_demosaic(band, order)
+        return linear_demosaic(band, order, method)
+
+    return in_bands(interpolate, mosaic, DEMOSAIC_REACH)

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from udclib.isp.bands import is_cpu_inference
 from udclib.isp.bayer import CFA, CFAS, mirror_pad, site_colours
 from udclib.isp.constants import constant
 
@@ -56,4 +57,14 @@ def linear_demosaic(mosaic: Tensor, cfa: CFA, method: str) -> Tensor:
     padded = mirror_pad(mosaic, 2, 3, 2, 3)  # the third completes the last cell of an odd side
     with torch.autocast(mosaic.device.type, enabled=False):  # 8 bits would band the shadows
         cells = F.conv2d(padded, filters, stride=2)
-    return F.pixel_shuffle(cells, 2)[..., :height, :width]
+    return _pixel_shuffle(cells)[..., :height, :width]
+
+
+def _pixel_shuffle(cells: Tensor) -> Tensor:
+    if not is_cpu_inference(cells):
+        return F.pixel_shuffle(cells, 2)
+    # PyTorch's own takes longer than the convolution, and five times as long as these copies.
+    rgb = cells.new_empty(len(cells), 3, 2 * cells.shape[2], 2 * cells.shape[3])
+    for site in range(4):
+        rgb[:, :, site // 2 :: 2, site % 2 :: 2] = cells[:, site::4]
+    return rgb
