@@ -1,7 +1,7 @@
 """Reading and writing, against the bare library calls with the same codec settings.
 
-Ours take and give float32. The first baseline does too, by NumPy's plainest conversion; the second
-is the codec alone, on integers.
+Both sides take and give float32 in [0, 1], the baseline by NumPy's plainest conversion. For a DNG,
+both handle the levels, Bayer order and colour. Only ours keeps EXIF and writes atomically.
 """
 
 import tempfile
@@ -27,67 +27,85 @@ def _photo(height: int, width: int) -> np.ndarray:
     return (picture / np.float32(255) + noise * np.float32(0.01)).clip(0, 1)
 
 
+def _quantised(pixels: np.ndarray, dtype: type) -> np.ndarray:
+    return (pixels.clip(0, 1) * np.iinfo(dtype).max + 0.5).astype(dtype)
+
+
 def _read_jpeg(path: Path) -> np.ndarray:
     with Image.open(path) as image:
-        return np.asarray(image)
+        return np.asarray(image) / np.float32(255)
 
 
-def _write_jpeg(path: Path, samples: np.ndarray) -> None:
-    Image.fromarray(samples).save(path, quality=95, subsampling="4:4:4")
+def _write_jpeg(path: Path, pixels: np.ndarray) -> None:
+    Image.fromarray(_quantised(pixels, np.uint8)).save(path, quality=95, subsampling="4:4:4")
 
 
 def _read_png(path: Path) -> np.ndarray:
-    return imagecodecs.png_decode(path.read_bytes())
+    return imagecodecs.png_decode(path.read_bytes()) / np.float32(255)
 
 
-def _write_png(path: Path, samples: np.ndarray) -> None:
+def _write_png(path: Path, pixels: np.ndarray) -> None:
     settings = {"strategy": imagecodecs.PNG.STRATEGY.RLE, "filter": imagecodecs.PNG.FILTER.PAETH}
-    path.write_bytes(imagecodecs.png_encode(samples, level=1, **settings))
+    path.write_bytes(imagecodecs.png_encode(_quantised(pixels, np.uint8), level=1, **settings))
 
 
-def _read_dng(path: Path) -> np.ndarray:
+def _read_tiff(path: Path) -> np.ndarray:
+    return tifffile.imread(path) / np.float32(65535)
+
+
+def _write_tiff(path: Path, pixels: np.ndarray) -> None:
+    tifffile.imwrite(path, _quantised(pixels, np.uint16))
+
+
+def _read_dng(path: Path) -> tuple:
     with rawpy.imread(str(path)) as raw:
-        return raw.raw_image_visible.copy()
+        black = np.float32(raw.black_level_per_channel[0])
+        pixels = ((raw.raw_image_visible - black) / (raw.white_level - black)).clip(0, 1)
+        return pixels, raw.raw_pattern, raw.camera_whitebalance, raw.color_matrix, raw.sizes.flip
 
 
+def _write_dng(path: Path, pixels: np.ndarray) -> None:
+    tifffile.imwrite(path, _quantised(pixels, np.uint16), photometric="cfa", extratags=_DNG_TAGS)
+
+
+# The fewest that a reader needs.
+_DNG_TAGS = [
+    ("DNGVersion", "B", 4, (1, 4, 0, 0)),
+    ("UniqueCameraModel", "s", 0, "camera"),
+    ("CFARepeatPatternDim", "H", 2, (2, 2)),
+    ("CFAPattern", "B", 4, (0, 1, 1, 2)),
+    ("AsShotNeutral", "2I", 3, (1, 2, 1, 1, 5, 8)),
+    ("ColorMatrix1", "2i", 9, [part for one in np.eye(3, dtype=int).flat for part in (one, 1)]),
+]
 _FORMATS = {
-    "JPEG": ("a.jpg", np.uint8, _read_jpeg, _write_jpeg),
-    "PNG": ("a.png", np.uint8, _read_png, _write_png),
-    "16-bit TIFF": ("a.tif", np.uint16, tifffile.imread, tifffile.imwrite),
-    "DNG": ("a.dng", np.uint16, _read_dng, tifffile.imwrite),
+    "JPEG": (".jpg", _read_jpeg, _write_jpeg),
+    "PNG": (".png", _read_png, _write_png),
+    "16-bit TIFF": (".tif", _read_tiff, _write_tiff),
+    "DNG": (".dng", _read_dng, _write_dng),
 }
 
 
-def _format_rows(name: str, size: str, photo: np.ndarray, folder: Path) -> Iterator[Row]:
-    file, dtype, read, write = _FORMATS[name]
-    path, other, top = folder / file, folder / f"bare-{file}", np.iinfo(dtype).max
-    save: Callable[[], None]
-    if name == "DNG":
-        pixels = photo[..., 1].copy()
-        raw = io.RawImage(pixels, "RGGB", (2.0, 1.0, 1.6))
-        save = partial(io.write_dng, path, pixels, raw, overwrite=True)
-    else:
-        pixels = photo
-        save = partial(io.write_image, path, pixels, bit_depth=top.bit_length(), overwrite=True)
+def _write_anew(write: Callable[[Path, np.ndarray], None], path: Path, pixels: np.ndarray) -> None:
+    path.unlink(missing_ok=True)  # replacing a file makes some file systems wait for the disk
+    write(path, pixels)
 
-    def quantise() -> np.ndarray:
-        return (pixels.clip(0, 1) * top + 0.5).astype(dtype)
 
-    bare = {
-        "library + NumPy": lambda: write(other, quantise()),
-        "library alone": partial(write, other, quantise()),
-    }
-    yield compare(f"write {name}", size, save, bare)
-    bare = {
-        "library + NumPy": lambda: read(path) / np.float32(top),
-        "library alone": partial(read, path),
-    }
+def _format_rows(name: str, size: str, pixels: np.ndarray, folder: Path) -> Iterator[Row]:
+    suffix, read, write = _FORMATS[name]
+    path, other = folder / f"ours{suffix}", folder / f"bare{suffix}"
+    save = partial(io.write_image, bit_depth=16 if suffix == ".tif" else 8)
+    if suffix == ".dng":
+        pixels = pixels[..., 1].copy()
+        save = partial(io.write_dng, like=io.RawImage(pixels, "RGGB", (2.0, 1.0, 1.6)))
+    bare = {"bare library": partial(_write_anew, write, other, pixels)}
+    yield compare(f"write {name}", size, partial(_write_anew, save, path, pixels), bare)
+    bare = {"bare library": partial(read, path)}
     yield compare(f"read {name}", size, partial(io.read_image, path), bare)
 
 
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        for size in ("0.07 MP", "12 MP"):
-            photo = _photo(*SIZES[size])
+        for size, shape in SIZES.items():
+            photo = _photo(*shape)
             for name in _FORMATS:
                 yield from _format_rows(name, size, photo, Path(folder))

@@ -1,3 +1,4 @@
+import dataclasses
 import struct
 import sys
 
@@ -176,6 +177,17 @@ def test_a_tag_of_the_wrong_type_costs_only_that_tag(tmp_path):
     Image.fromarray(SMOOTH).save(tmp_path / "a.jpg", exif=exif, dpi=(72, 72))
     copy(tmp_path / "a.jpg", tmp_path / "b.jpg")
     assert io.read_image(tmp_path / "b.jpg").orientation == 6
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".tif"])
+def test_a_wrong_type_in_the_gps_directory_costs_only_that_tag(tmp_path, suffix):
+    first = struct.pack("<HHHIII", 1, 34853, 4, 1, 26, 0)
+    details = struct.pack("<HHHI4sHHI4sI", 2, 1, 2, 2, b"N", 2, 2, 2, b"x", 0)
+    exif = b"Exif\0\0II*\0\x08\0\0\0" + first + details
+    photo = dataclasses.replace(io.from_array(SMOOTH), exif=exif)
+    io.write_image(tmp_path / f"a{suffix}", photo.pixels, photo)
+    with Image.open(tmp_path / f"a{suffix}") as image:
+        assert image.getexif().get_ifd(34853) == {1: "N"}
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".jpg"])

@@ -150,12 +150,17 @@ def _photo(samples: np.ndarray, metadata: Metadata) -> Photo:
     )
 
 
+def check_bit_depth(bit_depth: int) -> None:
+    """Refuse a depth that no sensor has."""
+    if bit_depth not in range(8, 17):
+        raise UDCError(f"bit_depth must be from 8 to 16, not {bit_depth!r}.")
+
+
 def _white_level(counts: np.ndarray, options: SensorOptions) -> float:
     if options.white_level is not None:
         white = _numbers(options.white_level, (1,), "white_level", "one number")[0]
     elif options.bit_depth is not None:
-        if options.bit_depth not in range(8, 17):
-            raise UDCError(f"bit_depth must be from 8 to 16, not {options.bit_depth!r}.")
+        check_bit_depth(options.bit_depth)
         white = 2**options.bit_depth - 1
     else:
         _check_scale(counts, "Give white_level (--white-level).")

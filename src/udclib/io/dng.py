@@ -23,24 +23,23 @@ _OPCODE_LIST_3 = 51022
 _LONGEST_PATTERN = 8
 
 
-def read_dng(path: Path) -> RawImage:
+def read_dng(path: Path, tiff: TiffFile) -> RawImage:
     exif, orientation = read_exif(path)
-    with TiffFile(path) as tiff:
-        page = _raw_page(tiff)
-        tags = DngTags(page)
-        pattern = _pattern(tags) if page.photometric == PHOTOMETRIC.CFA else None
-        bayer = None if pattern is None else find_bayer(pattern)
-        gains, matrix = tags.colour()
-        kept = tags.profile() if matrix is not None else []
-        if page.samplesperpixel not in ((1, 3) if pattern is None else (1,)):
-            raise UDCError(f"DNGs with {page.samplesperpixel} colours a pixel are not read.")
-        if pattern is not None and bayer is None:
-            pixels, is_srgb = _develop_other_sensor(path, pattern)
-            if is_srgb:
-                gains, matrix, kept = (1.0, 1.0, 1.0), None, []
-        else:
-            pixels = _linear_values(_stored_samples(path, page, tags), page, tags)
-            kept += _apply_opcodes(path, pixels, tags, pattern)
+    page = _raw_page(tiff)
+    tags = DngTags(page)
+    pattern = _pattern(tags) if page.photometric == PHOTOMETRIC.CFA else None
+    bayer = None if pattern is None else find_bayer(pattern)
+    gains, matrix = tags.colour()
+    kept = tags.profile() if matrix is not None else []
+    if page.samplesperpixel not in ((1, 3) if pattern is None else (1,)):
+        raise UDCError(f"DNGs with {page.samplesperpixel} colours a pixel are not read.")
+    if pattern is not None and bayer is None:
+        pixels, is_srgb = _develop_other_sensor(path, pattern)
+        if is_srgb:
+            gains, matrix, kept = (1.0, 1.0, 1.0), None, []
+    else:
+        pixels = _linear_values(_stored_samples(path, page, tags), page, tags)
+        kept += _apply_opcodes(path, pixels, tags, pattern)
     cfa = None
     if bayer:
         cfa, side, top, left = bayer

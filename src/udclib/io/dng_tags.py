@@ -9,6 +9,7 @@ from udclib.io.images import TiffTag
 from udclib.io.sensor import Gains, usable_gains
 
 _RATIONAL_TYPES = (5, 10)
+_IDENTITY = (1, 0, 0, 0, 1, 0, 0, 0, 1)
 _D65, _OTHER_DAYLIGHTS = 21, (1, 4, 20, 22, 23)  # EXIF's light sources
 # The camera's colour profile, with all that refers to it. It holds for any picture of the sensor.
 _PROFILE_TAGS = (
@@ -57,11 +58,11 @@ class DngTags:
     def sized(self, name: str, size: int, default: float | tuple[float, ...]) -> np.ndarray:
         """Exactly ``size`` values. One value, however often it is given, stands for all."""
         values = self.numbers(name)
-        if (values == values[:1]).all():
+        if values.size > 1 and (values == values[0]).all():
             values = values[:1]
         if values.size not in (0, 1, size):
             raise UDCError(f"Its {name} tag has {values.size} values, where {size} are needed.")
-        return np.broadcast_to(values if values.size else np.array(default, float), size)
+        return np.full(size, values if values.size else default, np.float64)
 
     def _xyz_to_camera(self) -> np.ndarray | None:
         """The calibration for daylight, or else the last one."""
@@ -74,9 +75,7 @@ class DngTags:
         if not present:
             return None
         index = max(present, key=rank)
-        calibration = self.sized(f"CameraCalibration{index}", 9, tuple(np.eye(3).flat)).reshape(
-            3, 3
-        )
+        calibration = self.sized(f"CameraCalibration{index}", 9, _IDENTITY).reshape(3, 3)
         balance = np.diag(self.sized("AnalogBalance", 3, 1))
         return balance @ calibration @ self.numbers(f"ColorMatrix{index}").reshape(3, 3)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from udclib.errors import UDCError
-from udclib.io.arrays import SensorOptions, interpret
+from udclib.io.arrays import SensorOptions, check_bit_depth, interpret
 from udclib.io.images import Metadata, Photo, RawImage
 from udclib.io.pixels import check_size, row_bands
 
@@ -85,8 +85,7 @@ def read_dump(
             "(--size 1920x1080 --cfa RGGB --bit-depth 10)."
         )
     width, height = _parse_size(size)
-    if bit_depth not in range(8, 17):
-        raise UDCError(f"bit_depth must be from 8 to 16, not {bit_depth!r}.")
+    check_bit_depth(bit_depth)
     lengths = _row_bytes(width, bit_depth)
     if packing is not None:
         if (packing := packing.lower()) not in lengths:

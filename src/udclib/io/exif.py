@@ -1,5 +1,6 @@
 """EXIF and XMP blocks, without the parts that describe the old pixels."""
 
+import contextlib
 import re
 import struct
 from pathlib import Path
@@ -59,24 +60,36 @@ def _new_exif(tags: dict[int, Any]) -> Image.Exif:
 
 def _writable(tags: dict[int, Any], group: int | None = None) -> dict[int, Any]:
     """Leave out the values that do not have their tag's type, as some cameras write them."""
+    kept = {}
+    for tag, value in tags.items():
+        if group is None and isinstance(value, dict):
+            if values := _writable(value, tag):
+                kept[tag] = values
+            continue
+        with contextlib.suppress(*_DAMAGE):
+            _new_exif({group: {tag: value}} if group else {tag: value}).tobytes()
+            kept[tag] = value
+    return kept
+
+
+def _block(tags: dict[int, Any], offset: int = 8) -> bytes:
+    """The tags as an EXIF block whose directory lies at ``offset``; empty if there are none."""
     try:
-        _new_exif({group: tags} if group else tags).tobytes()
+        return _new_exif(tags).tobytes(offset) if tags else b""
     except _DAMAGE:
-        if len(tags) == 1:
-            return {}
-        return {tag: value for tag, value in tags.items() if _writable({tag: value}, group)}
-    return tags
+        tags = _writable(tags)
+        return _new_exif(tags).tobytes(offset) if tags else b""
 
 
 def _rebuild(source: Image.Exif, without: tuple[int, ...] = ()) -> dict[int, Any]:
     """The tags worth keeping. The thumbnail is in a second directory, which is not read."""
-    tags = _writable({tag: source[tag] for tag in _DESCRIPTIVE if tag in source})
-    details = {tag: source[tag] for tag in _EXPOSURE if tag in source} | source.get_ifd(IFD.Exif)
+    present = set(source)
+    tags: dict[int, Any] = {tag: source[tag] for tag in _DESCRIPTIVE & present}
+    details = {tag: source[tag] for tag in _EXPOSURE & present} | source.get_ifd(IFD.Exif)
     if IFD.Interop in details:
         details[IFD.Interop] = source.get_ifd(IFD.Interop)
     for group, values in ((IFD.Exif, details), (IFD.GPSInfo, source.get_ifd(IFD.GPSInfo))):
-        values = {tag: value for tag, value in values.items() if tag not in without}
-        if values := _writable(values, group):
+        if values := {tag: value for tag, value in values.items() if tag not in without}:
             tags[group] = values
     return tags
 
@@ -100,28 +113,29 @@ def read_exif(source: bytes | Path | None) -> tuple[bytes | None, int]:
             exif.load(source)
             orientation = exif.get(Base.Orientation)
             tags = _rebuild(exif)
-        block = _new_exif(tags).tobytes() if tags else None
+        block = _block(tags) or None
     except _DAMAGE as error:
         tell(f"An image's EXIF is damaged and is left out ({error}).")
         block = None
     return block, int(orientation) if orientation and orientation in range(1, 9) else 1
 
 
-def edit_exif(block: bytes | None, orientation: int, without: tuple[int, ...] = ()) -> Image.Exif:
+def _edited(block: bytes | None, orientation: int, without: tuple[int, ...] = ()) -> dict[int, Any]:
     """The tags of a block from :func:`read_exif`, with this orientation."""
-    source = Image.Exif()
-    source.load(block or b"")
-    tags = _rebuild(source, without)
+    tags = {}
+    if block:
+        source = Image.Exif()
+        source.load(block)
+        tags = _rebuild(source, without)
     if orientation != 1 or Base.Orientation in tags:
         tags[Base.Orientation] = orientation
-    return _new_exif(tags)
+    return tags
 
 
 def exif_bytes(block: bytes | None, orientation: int, limit: int = 2**31) -> bytes:
     """A block of at most ``limit`` bytes with this orientation; empty if it would say nothing."""
     for source, without in ((block, ()), (block, (Base.MakerNote,)), (None, ())):
-        exif = edit_exif(source, orientation, without)
-        if len(result := exif.tobytes() if exif else b"") <= limit:
+        if len(result := _block(_edited(source, orientation, without))) <= limit:
             break
         tell("The EXIF block is too large for this format, and is shortened.")
     return result
@@ -133,8 +147,10 @@ def clean_xmp(xmp: object) -> bytes | None:
     return packet if isinstance(packet, bytes) and not _STALE_XMP.search(packet) else None
 
 
-def add_exif_to_tiff(path: Path, exif: Image.Exif) -> None:
-    """Merge tags into a little-endian TIFF's only directory. tifffile writes no EXIF directory."""
+def add_exif_to_tiff(path: Path, block: bytes | None, orientation: int) -> None:
+    """Merge EXIF into a little-endian TIFF's only directory. tifffile writes no EXIF directory."""
+    if not (tags := _edited(block, orientation)):
+        return
 
     def entries(directory: bytes) -> dict[int, bytes]:
         count = int.from_bytes(directory[:2], "little")
@@ -145,7 +161,7 @@ def add_exif_to_tiff(path: Path, exif: Image.Exif) -> None:
         file.seek(int.from_bytes(file.read(8)[4:], "little"))
         own = entries(file.read(4096))
         file.write(bytes(file.seek(0, 2) % 2))  # directories start on even bytes
-        added = exif.tobytes(offset=file.tell())[len(EXIF_PREFIX) + 8 :]
+        added = _block(tags, file.tell())[len(EXIF_PREFIX) + 8 :]
         file.write(added + bytes(len(added) % 2))
         merged, start = own | entries(added), file.tell()
         file.write(struct.pack("<H", len(merged)))

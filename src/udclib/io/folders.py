@@ -93,7 +93,8 @@ def pair_files(
     """
     lq, hq = images_by_stem(Path(lq_folder)), images_by_stem(Path(hq_folder))
     if by_order and len(lq) == len(hq) and lq.keys() != hq.keys():
-        return list(zip(sorted(lq.values()), sorted(hq.values()), strict=True))
+        # As text, since paths compare without regard to case on Windows.
+        return list(zip(sorted(lq.values(), key=str), sorted(hq.values(), key=str), strict=True))
     pairs = [(path, hq[stem]) for stem, path in lq.items() if stem in hq]
     orphans = [path for stem, path in (lq | hq).items() if stem not in lq or stem not in hq]
     if not pairs:

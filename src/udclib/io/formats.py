@@ -21,52 +21,12 @@ _SIGNATURES = {
     "NPY": rb"\x93NUMPY",
 }
 
-INPUT_SUFFIXES = frozenset(
-    [
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".png",
-        ".tif",
-        ".tiff",
-        ".webp",
-        ".bmp",
-        ".heic",
-        ".heif",
-        ".hif",
-        ".hdr",
-        ".npy",
-        ".dng",
-        ".raw",
-        ".raw10",
-        ".raw12",
-        ".mipi",
-        ".3fr",
-        ".arw",
-        ".cr2",
-        ".cr3",
-        ".crw",
-        ".dcr",
-        ".erf",
-        ".iiq",
-        ".kdc",
-        ".mef",
-        ".mos",
-        ".mrw",
-        ".nef",
-        ".nrw",
-        ".orf",
-        ".pef",
-        ".raf",
-        ".rw2",
-        ".rwl",
-        ".sr2",
-        ".srf",
-        ".srw",
-        ".x3f",
-    ]
-)
+INPUT_SUFFIXES = frozenset({
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".heic", ".heif",
+    ".hif", ".hdr", ".npy", ".dng", ".raw", ".raw10", ".raw12", ".mipi", ".3fr", ".arw", ".cr2",
+    ".cr3", ".crw", ".dcr", ".erf", ".iiq", ".kdc", ".mef", ".mos", ".mrw", ".nef", ".nrw", ".orf",
+    ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f",
+})  # fmt: skip
 
 
 def signature(path: Path) -> str | None:
@@ -76,14 +36,19 @@ def signature(path: Path) -> str | None:
     return next((name for name, start in _SIGNATURES.items() if re.match(start, head, re.S)), None)
 
 
+def tiff_format(tiff: TiffFile) -> str:
+    """``"DNG"``, a vendor's ``"TIFF-RAW"``, or ``"TIFF"`` for a photo."""
+    first = tiff.pages.first
+    if _DNG_VERSION in first.tags:
+        return "DNG"
+    has_sensor_data = any(page.photometric in RAW_PHOTOMETRICS for page in directories(tiff))
+    is_preview = "Make" in first.tags and (first.is_reduced or not first.imagewidth)
+    return "TIFF-RAW" if has_sensor_data or is_preview else "TIFF"
+
+
 def sniff(path: Path) -> str | None:
-    """The file's format, with ``"DNG"`` and a vendor's ``"TIFF-RAW"`` told from ``"TIFF"``."""
+    """The file's :func:`signature`, with the kinds of TIFF told apart."""
     if (format := signature(path)) != "TIFF":
         return format
     with TiffFile(path) as tiff:
-        first = tiff.pages.first
-        if _DNG_VERSION in first.tags:
-            return "DNG"
-        has_sensor_data = any(page.photometric in RAW_PHOTOMETRICS for page in directories(tiff))
-        is_preview = "Make" in first.tags and (first.is_reduced or not first.imagewidth)
-        return "TIFF-RAW" if has_sensor_data or is_preview else "TIFF"
+        return tiff_format(tiff)

@@ -11,6 +11,8 @@ from udclib.io.images import Metadata
 from udclib.io.pixels import check_size, undo_upright
 from udclib.io.tagging import coded_encoding, photo_metadata
 
+_DISPLAY_P3 = 12  # in ITU-T H.273. Other formats need it as a profile.
+
 
 def read_heic(path: Path) -> tuple[np.ndarray, Metadata]:
     image = import_extra("pillow_heif", "heic").open_heif(path, convert_hdr_to_8bit=False)
@@ -19,9 +21,7 @@ def read_heic(path: Path) -> tuple[np.ndarray, Metadata]:
     colour = info.get("nclx_profile") or {}
     encoding = coded_encoding(colour.get("transfer_characteristics", 13))
     icc = info.get("icc_profile")
-    if (
-        not icc and colour.get("color_primaries") == 12
-    ):  # Display P3, as a code that only HEIC carries
+    if not icc and colour.get("color_primaries") == _DISPLAY_P3:
         icc = display_p3_profile()
     metadata = photo_metadata("HEIC", info.get("exif"), icc, info.get("xmp"), encoding)
     # libheif has turned the picture upright; EXIF still says how the sensor was held.

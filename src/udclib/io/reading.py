@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from tifffile import TiffFile
 
 from udclib.errors import UDCError
 from udclib.io.arrays import SensorOptions, interpret
 from udclib.io.dng import read_dng
 from udclib.io.dumps import read_dump
-from udclib.io.formats import sniff
+from udclib.io.formats import signature, tiff_format
 from udclib.io.heic import read_heic
 from udclib.io.images import Photo, RawImage
 from udclib.io.libraw import read_vendor_raw
@@ -27,7 +28,6 @@ from udclib.io.tiff import read_tiff
 _PHOTO_READERS = {
     "JPEG": read_jpeg,
     "PNG": read_png,
-    "TIFF": read_tiff,
     "WEBP": read_webp,
     "BMP": read_bmp,
     "HEIC": read_heic,
@@ -81,7 +81,7 @@ def read_image(
             raise UDCError("It is a folder, not an image.")
         if not path.stat().st_size:
             raise UDCError("The file is empty.")
-        format = sniff(path)
+        format = signature(path)
         if format is None:
             return read_dump(path, options, size, packing)
         if format in _PHOTO_READERS:
@@ -90,9 +90,19 @@ def read_image(
             return read_radiance(path)
         if format == "NPY":
             return read_npy(path, options)
-        raw = read_dng(path) if format == "DNG" else read_vendor_raw(path, format == "TIFF-RAW")
-        gains = options.gains(raw.pixels, raw.cfa)
-        return dataclasses.replace(raw, white_balance=usable_gains(gains)) if gains else raw
+        if format == "RAW":
+            return _rebalanced(read_vendor_raw(path, tiff_based=False), options)
+        with TiffFile(path) as tiff:
+            if (format := tiff_format(tiff)) == "TIFF":
+                return interpret(*read_tiff(path, tiff), options)
+            if format == "DNG":
+                return _rebalanced(read_dng(path, tiff), options)
+        return _rebalanced(read_vendor_raw(path, tiff_based=True), options)
+
+
+def _rebalanced(raw: RawImage, options: SensorOptions) -> RawImage:
+    gains = options.gains(raw.pixels, raw.cfa)
+    return dataclasses.replace(raw, white_balance=usable_gains(gains)) if gains else raw
 
 
 def read_mask(path: str | os.PathLike[str]) -> np.ndarray:

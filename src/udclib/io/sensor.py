@@ -10,6 +10,7 @@ from udclib.io.pixels import row_bands
 from udclib.isp import CFA, CFAS, site_colours
 
 Gains = tuple[float, float, float]
+_BY_COLOURS = {site_colours(cfa): cfa for cfa in CFAS}
 
 
 def normalise(
@@ -55,6 +56,8 @@ def find_bayer(pattern: np.ndarray) -> tuple[CFA, int, int, int] | None:
     Returns the order, the blocks' side (2 for quad Bayer), and the first whole block's row and
     column; None for other sensors.
     """
+    if pattern.shape == (2, 2) and (cfa := _BY_COLOURS.get(tuple(pattern.flat))):
+        return cfa, 1, 0, 0
     for side, cfa in itertools.product((1, 2, 3, 4), CFAS):
         rows, columns = (np.arange(2 * side * size) for size in pattern.shape)
         tiled = pattern[np.ix_(rows % pattern.shape[0], columns % pattern.shape[1])]

@@ -9,7 +9,7 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from udclib.errors import UDCError
-from udclib.io.exif import add_exif_to_tiff, edit_exif
+from udclib.io.exif import add_exif_to_tiff
 from udclib.io.icc import cmyk_to_srgb, srgb_profile
 from udclib.io.images import Metadata, TiffTag
 from udclib.io.pixels import check_size, from_float, full_scale, to_float
@@ -47,15 +47,14 @@ def page_samples(page: TiffPage) -> np.ndarray:
     return samples[0] if planes == 1 else np.moveaxis(samples[..., 0], 0, -1)
 
 
-def read_tiff(path: Path) -> tuple[np.ndarray, Metadata]:
-    with TiffFile(path) as tiff:
-        page = tiff.pages.first
-        check_page(page)
-        if any(not other.aspage().is_reduced for other in tiff.pages[1:3]):
-            tell(f"{path} holds several images. Only the first is read.")
-        icc = page.iccprofile
-        metadata = photo_metadata("TIFF", path, icc, page.tags.valueof(_XMP_TAG))
-        return _as_grey_or_rgb(page, page_samples(page), icc), metadata
+def read_tiff(path: Path, tiff: TiffFile) -> tuple[np.ndarray, Metadata]:
+    page = tiff.pages.first
+    check_page(page)
+    if any(not other.aspage().is_reduced for other in tiff.pages[1:3]):
+        tell(f"{path} holds several images. Only the first is read.")
+    icc = page.iccprofile
+    metadata = photo_metadata("TIFF", path, icc, page.tags.valueof(_XMP_TAG))
+    return _as_grey_or_rgb(page, page_samples(page), icc), metadata
 
 
 def _as_grey_or_rgb(page: TiffPage, samples: np.ndarray, icc: bytes | None) -> np.ndarray:
@@ -98,8 +97,7 @@ def write_directory(
         extratags=[(*tag, True) for tag in tags],
         **options,
     )
-    if exif := edit_exif(metadata.exif, metadata.orientation):
-        add_exif_to_tiff(path, exif)
+    add_exif_to_tiff(path, metadata.exif, metadata.orientation)
 
 
 def write_tiff(path: Path, samples: np.ndarray, metadata: Metadata, quality: int) -> None:
