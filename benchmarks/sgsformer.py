@@ -32,7 +32,9 @@ def infer(module: nn.Module, maps: Sequence[Tensor]) -> None:
 
 def learn(module: nn.Module, maps: Sequence[Tensor]) -> None:
     module.zero_grad()
-    module(*maps).square().mean().backward()
+    out = module(*maps)
+    # A loss would hand back a contiguous gradient. The next layer hands it back in this layout.
+    out.backward(out.detach())
 
 
 def images(size: Sequence[int], batch: int = 1) -> list[Tensor]:

@@ -135,6 +135,7 @@ def test_branch_counts_round_down_exactly():
         (lambda x: TransformerBlock(SGSA(16, 1), GDFN(8)), "16 wide"),
         (lambda x: Refine((16, 16))(x), "takes 2 maps"),
         (lambda x: Refine((16, 16))(x, x), "half the sides"),
+        (lambda x: Refine((16, 16))(x.repeat(2, 1, 1, 1), x[..., :2, :2]), "number of images"),
     ],
 )
 def test_misuse_is_named(call, message):

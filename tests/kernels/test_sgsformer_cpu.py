@@ -69,6 +69,17 @@ def test_sigmoid_saturates():
     check(GuideTransform(16), 200 * torch.randn(1, 16, 9, 11))
 
 
+def test_caab_sums_a_tall_map_in_parts():
+    block, (x,) = build("caab", size=(600, 3), dtype=torch.float32)
+    check(block, x + torch.linspace(0, 9, 600)[:, None])
+
+
+@pytest.mark.filterwarnings("error")
+def test_attention_passes_overflow_on_in_silence():
+    with torch.no_grad():
+        assert TopKAttention(16, 1)(1e30 * torch.randn(1, 16, 5, 5)).isnan().all()
+
+
 def test_refine():
     torch.manual_seed(0)
     block = Refine((12, 20, 16))

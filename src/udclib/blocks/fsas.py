@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from udclib.blocks.maps import channels_last, check_map, in_layout_of
 from udclib.blocks.norm import ChannelNorm
 from udclib.kernels import cuda
-from udclib.kernels.fsas import PATCH, fsas_core
+from udclib.kernels.fsas import PATCH, plain_fsas_core
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import is_untouched, remember_layers, use_cpu_kernels
 
@@ -47,4 +47,4 @@ class FSAS(nn.Module):
             from udclib.kernels.cuda.fsas import depthwise_fsas_core
 
             return self.project(depthwise_fsas_core(hidden, self.depthwise.weight, *norm))
-        return self.project(fsas_core(self.depthwise(hidden), *norm))
+        return self.project(plain_fsas_core(self.depthwise(hidden), *norm))

@@ -40,6 +40,8 @@ class Refine(nn.Module):
         check_map(self, x, self.widths[level])
         if coarser is not None and any(x.shape[i] != 2 * coarser.shape[i] for i in (2, 3)):
             raise UDCError("Each of Refine's maps must have half the sides of the one before it.")
+        if coarser is not None and coarser.shape[:2] != (x.shape[0], self.widths[0]):
+            raise UDCError("Refine's maps must all hold the same number of images.")
         projection = self.projections[level - 1] if level else None
         if use_cpu_kernels(self, x, x if coarser is None else coarser):
             from udclib.kernels.cpu.sgsformer_layers import run_refine_step

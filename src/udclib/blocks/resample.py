@@ -1,8 +1,10 @@
-"""The step down to a coarser level, which both networks share."""
+"""The steps between levels, which both networks share."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from udclib.blocks.layers import pointwise
 from udclib.blocks.maps import channels_last
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import remember_layers, use_cpu_kernels
@@ -28,3 +30,29 @@ class Down(nn.Module):
 
     def _plain(self, x: Tensor) -> Tensor:
         return channels_last(F.pixel_unshuffle(self.conv(x), 2))
+
+
+class Up(nn.Module):
+    """To twice the size: a ``size`` x ``size`` convolution, a pixel-shuffle, and a skip merged."""
+
+    def __init__(self, in_channels: int, out_channels: int, size: int) -> None:
+        super().__init__()
+        self.margin = size // 2
+        self.conv = nn.Conv2d(in_channels, 4 * out_channels, size, padding=self.margin, bias=False)
+        self.merge = pointwise(2 * out_channels, out_channels)
+        remember_layers(self)
+
+    def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        if use_cpu_kernels(self, x, skip):
+            from udclib.kernels.cpu.layers import run_up
+
+            return run_up(self.conv, self.merge, x, skip)
+        cost = 2 * self.conv.out_channels
+        x = map_strips(self, self._enlarge, x, margin=self.margin, floats_per_pixel=cost, scale=2)
+        return map_strips(self, self._merge, x, skip, margin=0, floats_per_pixel=cost // 2)
+
+    def _enlarge(self, x: Tensor) -> Tensor:
+        return channels_last(F.pixel_shuffle(self.conv(x), 2))
+
+    def _merge(self, x: Tensor, skip: Tensor) -> Tensor:
+        return self.merge(torch.cat([x, skip], dim=1))

@@ -13,17 +13,12 @@ PATCH = 8
 _AREA = PATCH * PATCH
 
 
-def fsas_core(hidden: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
+def plain_fsas_core(hidden: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
     """``LayerNorm(q (*) k) * v``, where ``(*)`` is circular convolution in every 8 x 8 patch.
 
     ``hidden`` is B x 3C x H x W and holds q, k and v; the result is B x C x H x W. ``weight`` and
     ``bias`` are the LayerNorm's. Patches that cross the bottom or right edge are filled with zeros.
     """
-    return plain_fsas_core(hidden, weight, bias, eps)
-
-
-def plain_fsas_core(hidden: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
-    """The definition of :func:`fsas_core`, which its kernels are tested against."""
     batch, channels, height, width = hidden.shape
     channels //= 3
     rows, columns = (height + PATCH - 1) // PATCH, (width + PATCH - 1) // PATCH

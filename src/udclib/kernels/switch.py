@@ -60,21 +60,22 @@ def use_cpu_kernels(module: nn.Module, *inputs: Tensor) -> bool:
 
     They read float32 weights directly and call no submodule, so it must be :func:`has_own_layers`.
     """
-    return (
+    if not (
         kernels_enabled()
         and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
         and all(_is_ordinary(x, _input_types()) and x.numel() > 0 for x in inputs)
         and is_inference(module, *inputs)
         and torch.autograd.forward_ad._current_level < 0
-        and all(_is_ordinary(p, (torch.float32,)) for p in module.parameters())
-        and has_own_layers(module)
-    )
+    ):
+        return False
+    weights = [weight for part in _parts(module) for weight in _own_weights(part)]
+    return all(_is_ordinary(w, (torch.float32,)) for w in weights) and has_own_layers(module)
 
 
 def has_own_layers(module: nn.Module) -> bool:
     """Whether ``module`` computes what it was built to, with nobody watching its inner maps."""
-    return all(is_untouched(part) for part in module.modules() if part is not module) and (
-        not hasattr(module, "_built_as") or is_as_built(module)
+    return all(map(is_untouched, _parts(module)[1:])) and (
+        "_built_as" not in vars(module) or is_as_built(module)
     )
 
 
@@ -89,8 +90,27 @@ def is_as_built(module: nn.Module) -> bool:
 
 
 def _describe(module: nn.Module) -> list[object]:
-    layers = [(type(part).__name__, part.extra_repr()) for part in module.modules()]
-    return [*layers, *(tuple(p.shape) for p in module.parameters())]
+    """Each layer's kind, its settings (which PyTorch lists as constants) and its weights' sizes."""
+    return [
+        (
+            type(part).__name__,
+            [*map(vars(part).get, getattr(type(part), "__constants__", ()))],
+            [tuple(weight.shape) for weight in _own_weights(part)],
+        )
+        for part in _parts(module)
+    ]
+
+
+# These run for every block on every call, where modules() and parameters() are too slow.
+def _parts(module: nn.Module) -> list[nn.Module]:
+    parts = [module]
+    for part in parts:
+        parts += [child for child in part._modules.values() if child is not None]
+    return parts
+
+
+def _own_weights(part: nn.Module) -> list[nn.Parameter]:
+    return [weight for weight in part._parameters.values() if weight is not None]
 
 
 def _input_types() -> tuple[torch.dtype, ...]:

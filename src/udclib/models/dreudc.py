@@ -8,8 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udclib.blocks.dre_block import DREBlock
-from udclib.blocks.maps import channels_last
-from udclib.blocks.resample import Down
+from udclib.blocks.resample import Down, Up
 from udclib.errors import UDCError
 from udclib.kernels.fsas import PATCH
 from udclib.kernels.recycling import recycling_maps
@@ -94,7 +93,7 @@ class DREUDC(nn.Module):
             for factor, depth in zip((1, 2, 4, 4, 2, 1), depths, strict=True)
         )
         self.downs = nn.ModuleList(Down(dim, 2 * dim) for dim in (width, 2 * width))
-        self.ups = nn.ModuleList(Up(dim) for dim in (4 * width, 2 * width))
+        self.ups = nn.ModuleList(Up(dim, dim // 2, 3) for dim in (4 * width, 2 * width))
         self.head = nn.Conv2d(width, self.out_channels, 3, padding=1)
         self.register_buffer("shortcut_gain", torch.ones(()))
         for layer in (self.embed, self.stem, self.head):
@@ -169,28 +168,3 @@ class DREUDC(nn.Module):
     def _plain_leave(self, x: Tensor, cells: Tensor) -> Tensor:
         shortcut = self.shortcut_gain * self.embed(cells)[:, : self.out_channels]
         return F.pixel_shuffle((self.head(x) + shortcut).contiguous(), 2)
-
-
-class Up(nn.Module):
-    """To twice the size and half the ``dim`` channels, merged with a skip connection."""
-
-    def __init__(self, dim: int) -> None:
-        super().__init__()
-        self.conv = nn.Conv2d(dim, 2 * dim, 3, padding=1, bias=False)
-        self.merge = nn.Conv2d(dim, dim // 2, 1, bias=False)
-        remember_layers(self)
-
-    def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        if use_cpu_kernels(self, x, skip):
-            from udclib.kernels.cpu.layers import run_up
-
-            return run_up(self.conv, self.merge, x, skip)
-        cost = 4 * self.conv.in_channels
-        x = map_strips(self, self._enlarge, x, margin=1, floats_per_pixel=cost, scale=2)
-        return map_strips(self, self._merge, x, skip, margin=0, floats_per_pixel=cost)
-
-    def _enlarge(self, x: Tensor) -> Tensor:
-        return channels_last(F.pixel_shuffle(self.conv(x), 2))
-
-    def _merge(self, x: Tensor, skip: Tensor) -> Tensor:
-        return self.merge(torch.cat([x, skip], dim=1))

@@ -11,13 +11,13 @@ from udclib.blocks.caab import CAAB
 from udclib.blocks.feature_transform import GuideTransform
 from udclib.blocks.feed_forward import GDFN, MGFN
 from udclib.blocks.refine import Refine
-from udclib.blocks.resample import Down
+from udclib.blocks.resample import Down, Up
 from udclib.blocks.transformer_block import TransformerBlock
 from udclib.errors import UDCError
 from udclib.kernels.recycling import recycling_maps
 from udclib.models.packing import check_image
 from udclib.models.sgsformer_config import LEVELS, SMALL, SGSFormerConfig
-from udclib.models.sgsformer_layers import Head, Stem, Up
+from udclib.models.sgsformer_layers import Head, Stem
 from udclib.schema import parse
 
 
@@ -46,7 +46,7 @@ class SGSFormer(nn.Module):
         self.encoders = nn.ModuleList(nn.ModuleList(_encoder(config, i)) for i in range(LEVELS))
         self.downs = nn.ModuleList(Down(*pair) for pair in pairwise(widths))
         self.latent = nn.ModuleList(_latent(config))
-        self.ups = nn.ModuleList(Up(coarse, fine) for fine, coarse in pairwise(widths))
+        self.ups = nn.ModuleList(Up(coarse, fine, 1) for fine, coarse in pairwise(widths))
         self.decoders = nn.ModuleList(nn.ModuleList(_decoder(config, i)) for i in range(LEVELS))
         self.refine = Refine(widths[:LEVELS])
         self.head = Head(widths[0], cell)

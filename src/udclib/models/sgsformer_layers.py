@@ -1,10 +1,9 @@
-"""The layers of SGSFormer that change a map's size."""
+"""SGSFormer's two ends: from an image to a map, and back."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from udclib.blocks.layers import pointwise
 from udclib.blocks.maps import channels_last
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import is_tracing, remember_layers, use_cpu_kernels
@@ -62,28 +61,3 @@ class Head(nn.Module):
 
     def _plain(self, x: Tensor) -> Tensor:
         return F.pixel_shuffle(self.conv(x), self.cell) if self.cell > 1 else self.conv(x)
-
-
-class Up(nn.Module):
-    """To twice the size by a 1 x 1 convolution and a pixel-shuffle, merged with a skip."""
-
-    def __init__(self, in_channels: int, out_channels: int) -> None:
-        super().__init__()
-        self.conv = pointwise(in_channels, 4 * out_channels)
-        self.merge = pointwise(2 * out_channels, out_channels)
-        remember_layers(self)
-
-    def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        if use_cpu_kernels(self, x, skip):
-            from udclib.kernels.cpu.layers import run_up
-
-            return run_up(self.conv, self.merge, x, skip)
-        cost = 2 * self.conv.out_channels
-        x = map_strips(self, self._enlarge, x, margin=0, floats_per_pixel=cost, scale=2)
-        return map_strips(self, self._merge, x, skip, margin=0, floats_per_pixel=cost // 2)
-
-    def _enlarge(self, x: Tensor) -> Tensor:
-        return channels_last(F.pixel_shuffle(self.conv(x), 2))
-
-    def _merge(self, x: Tensor, skip: Tensor) -> Tensor:
-        return self.merge(torch.cat([x, skip], dim=1))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from udclib.kernels.cpu.convolution import convolve
 from udclib.kernels.cpu.maps import new_map, to_array, to_tensor
-from udclib.kernels.recycling import recycling_maps
+from udclib.kernels.recycling import recycling_maps, spare_buffers
 
 REARRANGE = {
     "plain": lambda x: x,
@@ -27,7 +27,7 @@ REARRANGE = {
     width=st.integers(1, 140),
     size=st.sampled_from([1, 3]),
     stride=st.sampled_from([1, 2]),
-    add=st.sampled_from([None, "add_to", "residual"]),
+    add=st.sampled_from([None, "in place", "residual"]),
 )
 @example(inputs=33, outputs=70, height=19, width=131, size=3, stride=1, add="residual")
 def test_convolve(layout, inputs, outputs, height, width, size, stride, add):
@@ -43,10 +43,11 @@ def test_convolve(layout, inputs, outputs, height, width, size, stride, add):
     earlier = torch.randn(expected.shape).numpy()
     options = {"stride": stride, "slope": 0.1, "layout": layout}
     if add:
-        options[add], expected = earlier, expected + earlier
+        options["residual"], expected = earlier, expected + earlier
+        options["out"] = earlier if add == "in place" else None
     actual = convolve(to_array(x), weight.numpy(), bias.numpy(), **options)
     np.testing.assert_allclose(actual, expected, atol=5e-5, rtol=0)
-    assert (actual is earlier) == (add == "add_to")
+    assert (actual is earlier) == (add == "in place")
 
 
 def test_gelu_is_the_exact_one():
@@ -73,3 +74,14 @@ def test_only_dead_maps_are_recycled():
         assert second.ctypes.data != place
         del view
         assert new_map(*shape).ctypes.data == place
+
+
+def test_two_sizes_are_recycled_until_a_third_needs_the_memory():
+    with recycling_maps():
+        maps = [new_map(512, 512, channels) for channels in (2, 3)]
+        places = [x.ctypes.data for x in maps]
+        del maps
+        assert [new_map(512, 512, channels).ctypes.data for channels in (2, 3)] == places
+        assert len(spare_buffers.get()) == 2
+        held = new_map(512, 512, 4)
+        assert not spare_buffers.get() and held.shape == (512, 512, 4)

@@ -32,20 +32,21 @@ from udclib.kernels.cpu.simd import (
 )
 
 _BUFFER_VECTORS = 512
-MAX_INPUTS = 2 * LANES * _BUFFER_VECTORS // TILE_PIXELS
+_MAX_INPUTS = 2 * LANES * _BUFFER_VECTORS // TILE_PIXELS
 
 
-def wants_bfloat16() -> bool:
-    """Whether the caller's autocast asks for bfloat16, and this processor is faster with it."""
-    return (
+def as_autocast_asks(*layers: Array) -> list[Array]:
+    """A kernel's packed 1 x 1 layers: all in bfloat16 if that is wanted and possible, or none."""
+    reduced = (
         "+avx512bf16" in FEATURES
         and torch.is_autocast_enabled("cpu")
         and torch.get_autocast_dtype("cpu") == torch.bfloat16
+        and all(n % 2 == 0 and n <= _MAX_INPUTS for n in (layer.shape[1] - 1 for layer in layers))
     )
+    return [_to_bfloat16(layer) if reduced else layer for layer in layers]
 
 
-def to_bfloat16(packed: Array) -> Array:
-    """Round a packed 1 x 1 layer that has an even number of inputs, at most ``MAX_INPUTS``."""
+def _to_bfloat16(packed: Array) -> Array:
     out = aligned_empty(len(packed), 1 + packed.shape[1] // 2, LANES)
     _pair_inputs(packed, out)
     return out.view(np.uint32)
@@ -64,7 +65,7 @@ def _pair_inputs(packed: Array, out: Array) -> None:
 def product(
     x: Pointer, x_stride: int, packed: Array, out: Pointer, out_stride: int, count: int, add: bool
 ) -> None:
-    """``matmul``, or with ``add`` ``matmul_add``, in the precision of the packed weights."""
+    """``matmul`` in the precision of the packed weights. With ``add``, it adds to ``out``."""
     matmul_taps(x, x_stride, address(ONE_TAP), 1, packed, out, out_stride, count, add)
 
 

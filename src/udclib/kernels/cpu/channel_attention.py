@@ -1,37 +1,34 @@
 """The two passes of an attention over channels, each as one kernel.
 
-The first sums the Gram statistics. The small step after it is the plain one. The second makes the
-values and mixes them, and with a ``norm`` it adds the input.
+The first sums the Gram statistics. The second makes the values and mixes them, and with a ``norm``
+it adds the input.
 """
 
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
-from udclib.kernels.cpu.bfloat16 import product
+from udclib.kernels.cpu.bfloat16 import as_autocast_asks, product
 from udclib.kernels.cpu.depthwise import (
     LINEAR,
     NO_NORM,
     Ring,
-    as_autocast_asks,
     depthwise_3x3,
     eps_of,
     expand_row,
     new_ring,
-    pack_expansion,
-    pack_weight,
     pixel_at,
     ring_at,
     ring_end,
 )
 from udclib.kernels.cpu.gates import add_to, multiply_by
 from udclib.kernels.cpu.jit import helper, inline, kernel
-from udclib.kernels.cpu.maps import Array, to_array, values
-from udclib.kernels.cpu.matmul import pack
+from udclib.kernels.cpu.maps import Array, to_array
+from udclib.kernels.cpu.mixing import mixing_matrices
 from udclib.kernels.cpu.simd import LANES, Pointer, Vector, address, fma, load, splat, store
 from udclib.kernels.cpu.tiles import SPAN, Box, Stage, tiles_of
+from udclib.kernels.cpu.weights import pack_expansion, pack_layer, weights_of
 from udclib.kernels.cpu.workers import run_jobs, scratch
 
 # How the guide enters the keys or the values.
@@ -46,7 +43,7 @@ def attention_stage(
     guides = x if guide is None else to_array(guide)
     mode = _guide_mode(layer)
     statistics = _statistics(layer, x, guides, mode if layer.guide_keys else _UNGUIDED, norm)
-    matrices = as_autocast_asks(*map(pack, values(layer.finalize(*statistics))))
+    matrices = as_autocast_asks(*mixing_matrices(layer, statistics))
     weights = _pack_features(layer, layer.value, norm)
 
     def run(image: int, *tile: Any) -> None:
@@ -63,33 +60,26 @@ def _guide_mode(layer: Any) -> int:
 
 def _pack_features(layer: Any, conv: Any, norm: nn.LayerNorm | None) -> tuple[float, Array, Array]:
     """A self-guide's channels follow the convolution's in the ring."""
-    weight, bias = values(conv.pointwise.weight), None
-    if layer.self_guide is not None:
-        bias = np.pad(values(layer.self_guide.bias), (len(weight), 0))
-        weight = np.concatenate([weight, values(layer.self_guide.weight)])
-    (expand,) = as_autocast_asks(pack_expansion(norm, weight, bias=bias))
-    return eps_of(norm), expand, pack_weight(conv.depthwise)
+    parts = [conv.pointwise] if layer.self_guide is None else [conv.pointwise, layer.self_guide]
+    (expand,) = as_autocast_asks(pack_expansion(norm, *map(weights_of, parts)))
+    return eps_of(norm), expand, pack_layer(conv.depthwise)
 
 
-def _statistics(
-    layer: Any, x: Array, guides: Array, mode: int, norm: nn.LayerNorm | None
-) -> list[Tensor]:
-    """What ``gram_statistics`` returns. Tiles are added in fp64, in a fixed order."""
+def _statistics(layer: Any, x: Array, guides: Array, mode: int, norm: nn.LayerNorm | None) -> Array:
+    """The sums that ``mixing_matrices`` takes. Tiles are added in fp64, in a fixed order."""
     dim, heads, size = layer.dim, layer.heads, layer.dim // layer.heads
     weights = _pack_features(layer, layer.query_key, norm)
     floats = SPAN * (11 * dim + 3 * LANES)  # the ring, and a row each of queries and keys
-    rows = np.arange(dim)[:, None]
-    columns = rows // size * size + np.arange(size)  # the keys of each query's own head
 
     def run(tile: tuple[int, Box]) -> Array:
         image, box = tile
         sums = np.zeros((dim + 2, dim), np.float32)
         _sum_tile(x[image], box, sums, scratch(floats), guides[image], mode, *weights, size)
-        return np.hstack([sums[rows, columns], sums[dim:].T])
+        gram = sums[:dim].reshape(heads, size, heads, size).diagonal(0, 0, 2).transpose(2, 0, 1)
+        return np.concatenate([gram, sums[dim:].T.reshape(heads, size, 2)], axis=2)
 
     parts = np.reshape(run_jobs(run, tiles_of(x, 1)), (len(x), -1, heads, size, size + 2))
-    total = torch.from_numpy(parts.sum(1, dtype=np.float64))
-    return [total[..., :size], total[..., size], total[..., size + 1]]
+    return parts.sum(1, dtype=np.float64)
 
 
 @kernel

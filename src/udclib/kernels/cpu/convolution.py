@@ -3,10 +3,9 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
-from torch import nn
 
 from udclib.kernels.cpu.jit import helper, inline, kernel
-from udclib.kernels.cpu.maps import Array, new_map, values
+from udclib.kernels.cpu.maps import Array, new_map
 from udclib.kernels.cpu.matmul import matmul_taps, pack
 from udclib.kernels.cpu.pixels import clear, copy_pixels, gelu_in_place, padded
 from udclib.kernels.cpu.simd import (
@@ -28,11 +27,6 @@ Layout = Literal["plain", "unshuffle", "shuffle", "shuffle_planar"]
 _ROWS, _COLUMNS = 8, 64
 
 
-def weights_of(conv: nn.Conv2d) -> tuple[Array, Array | None]:
-    """A layer's weight and bias, as :func:`convolve` and ``pack`` take them."""
-    return values(conv.weight), None if conv.bias is None else values(conv.bias)
-
-
 def convolve(
     x: Array,
     weight: Array,
@@ -42,14 +36,14 @@ def convolve(
     slope: float = 1.0,
     gelu: bool = False,
     layout: Layout = "plain",
-    add_to: Array | None = None,
     residual: Array | None = None,
+    out: Array | None = None,
 ) -> Array:
     """Convolve a B x H x W x K map with an N x K x 1 x 1 or N x K x 3 x 3 ``weight``, zero-padded.
 
     The result goes through a leaky ReLU (``slope`` in [0, 1]; 1 is none) or a GELU. ``layout`` may
     add a pixel shuffle or unshuffle by 2; ``"shuffle_planar"`` gives B x C x H x W instead of
-    channels-last. Last, it is added to ``add_to`` in place, or to ``residual`` in a new array.
+    channels-last. Last, ``residual`` is added. It may be the array ``out`` that takes the result.
     """
     batch, inputs, (outputs, _, size, _) = len(x), x.shape[3], weight.shape
     height, width = (-(-side // stride) for side in x.shape[1:3])
@@ -57,7 +51,7 @@ def convolve(
         order = np.arange(outputs).reshape(-1, 4).T.ravel()
         weight, bias = weight[order], None if bias is None else bias[order]
     shape, placement = _place(layout, height, width, outputs)
-    out = new_map(batch, *shape) if add_to is None else add_to
+    out = new_map(batch, *shape) if out is None else out
     earlier = out if residual is None else residual
     if weight.shape[1] != inputs or not out.shape == earlier.shape == (batch, *shape):
         raise ValueError(f"A {weight.shape} weight cannot map {x.shape} to {earlier.shape}.")
@@ -70,8 +64,7 @@ def convolve(
     offsets = np.add.outer(np.arange(size) * window_row, np.arange(size) * padded(inputs)).ravel()
     floats = (stride * _ROWS + 2) * window_row + _ROWS * _COLUMNS * padded(outputs)
     floats += _ROWS * _COLUMNS // TILE**2 * (POINTS + 1) * (padded(inputs) + padded(outputs))
-    add = add_to is not None or residual is not None
-    options = layers, offsets, stride, float(slope), gelu, placement, add
+    options = layers, offsets, stride, float(slope), gelu, placement, residual is not None
 
     def run(job: tuple[int, tuple[int, int]]) -> None:
         image, rows = job
@@ -80,6 +73,13 @@ def convolve(
     ranges = split_rows(height, multiple=_ROWS, most=4 * _ROWS, copies=batch)
     run_jobs(run, [(image, rows) for image in range(batch) for rows in ranges])
     return out
+
+
+def compose(outer: Array, inner: Array) -> Array:
+    """The weight of the convolution ``inner`` followed by the 1 x 1 convolution ``outer``."""
+    # That product is itself a 1 x 1 convolution, of the inner weights seen as one row of pixels.
+    pixels = np.ascontiguousarray(inner.reshape(outer.shape[1], -1).T)
+    return convolve(pixels[None, None], outer)[0, 0].T.reshape(-1, *inner.shape[1:])
 
 
 class _Placement(NamedTuple):

@@ -4,17 +4,17 @@ A kernel walks down a tile. It expands each row by a 1 x 1 convolution into the 
 the rows that the ring holds. So the wide maps exist only as a few rows, in the cache.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import nn
 
-from udclib.kernels.cpu.bfloat16 import MAX_INPUTS, product, to_bfloat16, wants_bfloat16
+from udclib.kernels.cpu.bfloat16 import product
 from udclib.kernels.cpu.jit import helper, inline
-from udclib.kernels.cpu.maps import Array, values
-from udclib.kernels.cpu.matmul import pack
-from udclib.kernels.cpu.pixels import clear, layer_norm
+from udclib.kernels.cpu.maps import Array
+from udclib.kernels.cpu.pixels import clear, dot3, layer_norm, load3
 from udclib.kernels.cpu.simd import (
+    CACHE_LINE,
     LANES,
     Pointer,
     Vector,
@@ -30,35 +30,7 @@ from udclib.kernels.cpu.simd import (
 NO_NORM = -1.0
 #: As the ``floor`` of a convolution: no activation. Zero is a ReLU.
 LINEAR = -np.inf
-_CACHE_LINE = 16  # floats
 _RUN = 8  # pixels between prefetches
-
-
-def pack_expansion(norm: nn.LayerNorm | None, *weights: Array, bias: Array | None = None) -> Array:
-    """Pack 1 x 1 convolutions of one input as one layer, with the scale and shift of its norm.
-
-    Each one's outputs are padded to whole vectors.
-    """
-    parts = [
-        part
-        for w in weights
-        for part in (w, np.zeros_like(w, shape=(-len(w) % LANES, *w.shape[1:])))
-    ]
-    scale, shift = (None, None) if norm is None else (values(norm.weight), values(norm.bias))
-    return pack(np.concatenate(parts), bias, input_scale=scale, input_shift=shift)
-
-
-def pack_weight(conv: Any) -> Array:
-    """Pack a convolution without bias. A panel of a depth-wise one holds its channels' taps."""
-    return pack(values(conv.weight))
-
-
-def as_autocast_asks(*layers: Array) -> list[Array]:
-    """A kernel's packed 1 x 1 layers: all in bfloat16 if that is wanted and possible, or none."""
-    inputs = [layer.shape[1] - 1 for layer in layers]
-    if wants_bfloat16() and all(n % 2 == 0 and n <= MAX_INPUTS for n in inputs):
-        return [to_bfloat16(layer) for layer in layers]
-    return list(layers)
 
 
 def eps_of(norm: nn.LayerNorm | None) -> float:
@@ -129,7 +101,7 @@ def expand_row(
     target = ring_at(ring, y, first)
     for i in range(0, count, _RUN):
         run = min(_RUN, count - i)
-        for at in range(i * dim, (i + run) * dim, _CACHE_LINE):
+        for at in range(i * dim, (i + run) * dim, CACHE_LINE):
             prefetch(below, at)
             prefetch(wanted, at)
         product(source + i * dim, dim, layer, target + i * ring.stride, ring.stride, run, False)
@@ -152,19 +124,20 @@ def depthwise_3x3(
     r2, stride = ring_at(ring, y + 1, left - 1), ring.stride
     for panel in range(len(taps)):
         w = address(taps[panel]) + LANES
-        before, middle, after = _three(w, 0), _three(w, 1), _three(w, 2)
+        before, middle = load3(w, 3 * LANES), load3(w + LANES, 3 * LANES)
+        after = load3(w + 2 * LANES, 3 * LANES)
         at, target = channel + panel * LANES, out + panel * LANES
         # Each column is loaded once. It finishes one output, continues one and starts one.
         column = load(r0, at), load(r1, at), load(r2, at)
-        older = _dot3(before, column, 0.0)
+        older = dot3(before, column, 0.0)
         at += stride
         column = load(r0, at), load(r1, at), load(r2, at)
-        older, newer = _dot3(middle, column, older), _dot3(before, column, 0.0)
+        older, newer = dot3(middle, column, older), dot3(before, column, 0.0)
         for i in range(count):
             at += stride
             column = load(r0, at), load(r1, at), load(r2, at)
-            store(target, i * out_stride, maximum(_dot3(after, column, older), floor))
-            older, newer = _dot3(middle, column, newer), _dot3(before, column, 0.0)
+            store(target, i * out_stride, maximum(dot3(after, column, older), floor))
+            older, newer = dot3(middle, column, newer), dot3(before, column, 0.0)
 
 
 @helper
@@ -199,20 +172,9 @@ def depthwise_5x5(
 
 
 @inline
-def _three(w: Pointer, column: int) -> tuple[Vector, ...]:
-    w += column * LANES
-    return load(w, 0), load(w, 3 * LANES), load(w, 6 * LANES)
-
-
-@inline
 def _five(w: Pointer, column: int) -> tuple[Vector, ...]:
     w, row = w + column * LANES, 5 * LANES
     return load(w, 0), load(w, row), load(w, 2 * row), load(w, 3 * row), load(w, 4 * row)
-
-
-@inline
-def _dot3(w: tuple[Vector, ...], x: tuple[Vector, ...], total: Vector) -> Vector:
-    return fma(w[2], x[2], fma(w[1], x[1], fma(w[0], x[0], total)))
 
 
 @inline

@@ -5,16 +5,14 @@ vector of channels at a time, and the two rows that the next tile's depth-wise c
 with this one are carried over.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
-from udclib.kernels.cpu.bfloat16 import MAX_INPUTS, product, to_bfloat16, wants_bfloat16
-from udclib.kernels.cpu.convolution import weights_of
+from udclib.kernels.cpu.bfloat16 import as_autocast_asks, product
 from udclib.kernels.cpu.fourier import circular_convolution
-from udclib.kernels.cpu.jit import helper, inline, kernel
+from udclib.kernels.cpu.jit import helper, kernel
 from udclib.kernels.cpu.maps import Array, aligned_empty, new_map, to_array, to_tensor, values
 from udclib.kernels.cpu.matmul import pack
 from udclib.kernels.cpu.pixels import (
@@ -22,8 +20,10 @@ from udclib.kernels.cpu.pixels import (
     BATCH_VECTORS,
     clear,
     copy_pixels,
+    dot3,
     gelu_in_place,
     layer_norm,
+    load3,
     moments,
     padded,
 )
@@ -31,7 +31,6 @@ from udclib.kernels.cpu.simd import (
     CACHE_LINE,
     LANES,
     Pointer,
-    Vector,
     address,
     fma,
     load,
@@ -39,6 +38,7 @@ from udclib.kernels.cpu.simd import (
     stack,
     store,
 )
+from udclib.kernels.cpu.weights import pack_expansion, pack_layer, weights_of
 from udclib.kernels.cpu.workers import run_jobs, scratch, split_rows
 
 _PATCH = 8
@@ -62,41 +62,37 @@ class _Weights(NamedTuple):
 def run_fsas(attention: Any, x: Tensor) -> Tensor:
     """What ``attention(x)`` computes, for an ``FSAS``."""
     qkv, depthwise, norm = _pack_attention(attention)
-    rounded, project = _rounding(attention.dim), pack(values(attention.project.weight))
-    nothing, eps = rounded(aligned_empty(0, 1, LANES)), np.array([0, attention.norm.eps, 0])
-    weights = _Weights(rounded(qkv), depthwise, norm, rounded(project), nothing, nothing, eps)
+    qkv, project, nothing = as_autocast_asks(
+        qkv, pack_layer(attention.project), aligned_empty(0, 1, LANES)
+    )
+    eps = np.array([0, attention.norm.eps, 0])
+    weights = _Weights(qkv, depthwise, norm, project, nothing, nothing, eps)
     return _run(x, [weights] * len(x))
 
 
 def run_dre_block(block: Any, x: Tensor, beta: Tensor | None) -> Tensor:
     """What a ``DREBlock`` computes, given its beta (B x dim), which is folded into the weights."""
     attention, first, second = block.attention, block.attention_norm, block.feed_forward_norm
-    qkv, depthwise, norm = _pack_attention(attention, values(first.weight), values(first.bias))
-    scale, shift, rounded = values(second.weight), values(second.bias), _rounding(block.dim)
-    expand = rounded(pack(*weights_of(block.expand), input_scale=scale, input_shift=shift))
-    qkv, contract = rounded(qkv), rounded(pack(*weights_of(block.contract)))
-    eps = np.array([first.eps, attention.norm.eps, second.eps])
-    projections = (
-        rounded(pack(values(attention.project.weight), output_scale=gains))
-        for gains in ([None] * len(x) if beta is None else values(beta))
+    qkv, depthwise, norm = _pack_attention(attention, first)
+    gains = [None] * len(x) if beta is None else values(beta)
+    qkv, expand, contract, *projections = as_autocast_asks(
+        qkv,
+        pack_expansion(second, weights_of(block.expand)),
+        pack_layer(block.contract),
+        *(pack(values(attention.project.weight), output_scale=gain) for gain in gains),
     )
+    eps = np.array([first.eps, attention.norm.eps, second.eps])
     return _run(x, [_Weights(qkv, depthwise, norm, p, expand, contract, eps) for p in projections])
 
 
-def _rounding(dim: int) -> Callable[[Array], Array]:
-    """What brings a block's packed layers to the precision that the caller asks for."""
-    reduced = wants_bfloat16() and dim % 2 == 0 and 4 * dim <= MAX_INPUTS
-    return to_bfloat16 if reduced else np.asarray
-
-
 def _pack_attention(
-    attention: Any, scale: Array | None = None, shift: Array | None = None
+    attention: Any, input_norm: nn.LayerNorm | None = None
 ) -> tuple[Array, Array, Array]:
     channels = 2 * attention.dim
     # The last group is filled up with copies of the last channel, which nothing reads.
     groups = np.minimum(np.arange(padded(channels)), channels - 1).reshape(-1, 1, LANES)
     order = (groups + channels * np.arange(3)[:, None]).ravel()
-    qkv = pack(values(attention.expand.weight)[order], input_scale=scale, input_shift=shift)
+    qkv = pack_expansion(input_norm, (values(attention.expand.weight)[order], None))
     depthwise = pack(values(attention.depthwise.weight)[order])
     norm = np.stack([values(p)[groups.ravel()] for p in attention.norm.parameters()])
     return qkv, depthwise, norm
@@ -224,8 +220,8 @@ def _depthwise(
     x: Pointer, x_row: int, panel: Pointer, out: Pointer, out_row: int, step: int
 ) -> None:
     """A 3 x 3 convolution of one vector of channels, for one patch."""
-    above, level = _three(panel + LANES, LANES), _three(panel + 4 * LANES, LANES)
-    below = _three(panel + 7 * LANES, LANES)
+    above, level = load3(panel + LANES, LANES), load3(panel + 4 * LANES, LANES)
+    below = load3(panel + 7 * LANES, LANES)
     for i in range(_PATCH):
         row = x + i * x_row
         # All eight are finished before any is stored, so that the compiler can share their loads.
@@ -235,20 +231,10 @@ def _depthwise(
             total = load(pixel, 0) * above[0]
             total = fma(load(pixel, _QKV), above[1], total)
             total = fma(load(pixel, 2 * _QKV), above[2], total)
-            total = _dot(_three(pixel + x_row, _QKV), level, total)
-            store(result, j * LANES, _dot(_three(pixel + 2 * x_row, _QKV), below, total))
+            total = dot3(load3(pixel + x_row, _QKV), level, total)
+            store(result, j * LANES, dot3(load3(pixel + 2 * x_row, _QKV), below, total))
         for j in range(_PATCH):
             store(out, i * out_row + j * step, load(result, j * LANES))
-
-
-@inline
-def _three(x: Pointer, step: int) -> tuple[Vector, Vector, Vector]:
-    return load(x, 0), load(x, step), load(x, 2 * step)
-
-
-@inline
-def _dot(a: tuple[Vector, ...], b: tuple[Vector, ...], total: Vector) -> Vector:
-    return fma(a[2], b[2], fma(a[1], b[1], fma(a[0], b[0], total)))
 
 
 @helper

@@ -5,19 +5,16 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from udclib.kernels.cpu.bfloat16 import product
+from udclib.kernels.cpu.bfloat16 import as_autocast_asks, product
 from udclib.kernels.cpu.depthwise import (
     LINEAR,
     NO_NORM,
-    as_autocast_asks,
     clear_outside,
     depthwise_3x3,
     depthwise_5x5,
     eps_of,
     expand_row,
     new_ring,
-    pack_expansion,
-    pack_weight,
     pixel_at,
     ring_at,
     ring_end,
@@ -29,21 +26,28 @@ from udclib.kernels.cpu.matmul import pack
 from udclib.kernels.cpu.pixels import padded
 from udclib.kernels.cpu.simd import LANES, address
 from udclib.kernels.cpu.tiles import Box, Stage
+from udclib.kernels.cpu.weights import pack_expansion, pack_layer, weights_of
 
 
 def gdfn_stage(layer: Any, norm: nn.LayerNorm | None = None) -> Stage:
     """The kernel of a ``GDFN``."""
     expand, wide = layer.expand, padded(layer.hidden)
+    main, gate = _halves(expand.pointwise)
     weights = (
         eps_of(norm),
         *as_autocast_asks(
-            pack_expansion(norm, *np.split(values(expand.pointwise.weight), 2)),
-            pack_weight(layer.project),
+            pack_expansion(norm, (main, None), (gate, None)),
+            pack_layer(layer.project),
         ),
-        *map(pack, np.split(values(expand.depthwise.weight), 2)),
+        *map(pack, _halves(expand.depthwise)),
     )
     floats = 8 * wide + layer.dim + 4 * LANES  # the ring, two rows, and a normalised one
     return Stage(lambda _, *tile: _gdfn(*tile, *weights), layer.margin, floats)
+
+
+def _halves(conv: nn.Conv2d) -> tuple[Array, Array]:
+    weight = values(conv.weight)
+    return weight[: len(weight) // 2], weight[len(weight) // 2 :]
 
 
 @kernel
@@ -84,12 +88,12 @@ def mgfn_stage(layer: Any, norm: nn.LayerNorm | None = None) -> Stage:
         eps_of(norm),
         layer.hidden,
         *as_autocast_asks(
-            pack_expansion(norm, *(values(branch.pointwise.weight) for branch in branches)),
+            pack_expansion(norm, *(weights_of(branch.pointwise) for branch in branches)),
             pack(_swap_last_quarters(values(layer.merge.weight))),
-            pack_weight(layer.project),
+            pack_layer(layer.project),
         ),
-        *(pack_weight(branch.depthwise) for branch in branches),
-        pack_weight(layer.fine_again),
+        *(pack_layer(branch.depthwise) for branch in branches),
+        pack_layer(layer.fine_again),
         # The layer reads [q, p] here and the kernel [p, q], so both sets of weights turn by half.
         pack(np.roll(values(layer.coarse_again.weight), layer.hidden // 2, axis=0)),
     )

@@ -1,4 +1,4 @@
-"""DREUDC's layers outside its blocks, each as one or two fused convolutions."""
+"""DREUDC's ends and encoder, and the steps between levels, as fused convolutions."""
 
 from typing import Any
 
@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from udclib.kernels.cpu.convolution import convolve, weights_of
+from udclib.kernels.cpu.convolution import compose, convolve
 from udclib.kernels.cpu.maps import to_array, to_tensor, values
+from udclib.kernels.cpu.weights import weights_of
 
 
 def run_stem(embed: nn.Conv2d, stem: nn.Conv2d, cells: Tensor) -> Tensor:
@@ -20,7 +21,7 @@ def run_head(head: nn.Conv2d, embed: nn.Conv2d, gain: Tensor, x: Tensor, cells: 
     out = convolve(to_array(x), *weights_of(head), layout="shuffle_planar")
     if gain != 0:
         weight, bias = (values(p[: head.out_channels]) * float(gain) for p in embed.parameters())
-        convolve(to_array(cells), weight, bias, layout="shuffle_planar", add_to=out)
+        convolve(to_array(cells), weight, bias, layout="shuffle_planar", residual=out, out=out)
     return torch.from_numpy(out)
 
 
@@ -31,13 +32,9 @@ def run_down(conv: nn.Conv2d, x: Tensor) -> Tensor:
 
 def run_up(conv: nn.Conv2d, merge: nn.Conv2d, x: Tensor, skip: Tensor) -> Tensor:
     """``merge(cat(pixel_shuffle(conv(x)), skip))``, with ``merge`` folded into ``conv``."""
-    for_x, for_skip = map(np.ascontiguousarray, np.split(values(merge.weight), 2, axis=1))
-    weight = values(conv.weight)
-    # The fold is itself a 1 x 1 convolution, of the weights seen as one row of pixels.
-    pixels = np.ascontiguousarray(weight.reshape(len(for_x), -1).T)
-    folded = convolve(pixels[None, None], for_x)[0, 0].T.reshape(weight.shape)
-    out = convolve(to_array(skip), for_skip)
-    return to_tensor(convolve(to_array(x), folded, layout="shuffle", add_to=out))
+    for_x, for_skip = np.split(values(merge.weight), 2, axis=1)
+    folded, out = compose(for_x, values(conv.weight)), convolve(to_array(skip), for_skip)
+    return to_tensor(convolve(to_array(x), folded, layout="shuffle", residual=out, out=out))
 
 
 def run_encoder_layers(layers: Any, cells: Tensor) -> Tensor:

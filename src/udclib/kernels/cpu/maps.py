@@ -11,41 +11,52 @@ from torch import Tensor
 from udclib.kernels.recycling import spare_buffers
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-_CACHE_LINE = 64
+_ALIGNMENT = 64  # bytes
 _LARGE = 1 << 20
+_MOST_SPARES = 2  # a CAAB alternates between two sizes
 
 
 def aligned_empty(*shape: int) -> Array:
     """An uninitialised float32 array that starts on a cache line."""
-    return _view(np.empty(4 * math.prod(shape) + _CACHE_LINE, np.uint8), shape)
+    return _view(np.empty(4 * math.prod(shape) + _ALIGNMENT, np.uint8), shape)
 
 
 def new_map(*shape: int) -> Array:
     """Like :func:`aligned_empty`, but it reuses a dead map's memory inside ``recycling_maps``."""
-    size, spares = 4 * math.prod(shape) + _CACHE_LINE, spare_buffers.get()
+    size, spares = 4 * math.prod(shape) + _ALIGNMENT, spare_buffers.get()
     if spares is None or size < _LARGE:
         return aligned_empty(*shape)
-    spare = spares.pop() if spares else None
-    buffer = spare if spare is not None and len(spare) == size else np.empty(size, np.uint8)
+    buffer = _take(spares, size)
     array = _view(buffer, shape)
     weakref.finalize(array.base, _give_back, weakref.ref(spares), buffer)
     return array
 
 
+def _take(spares: list[Array], size: int) -> Array:
+    for _ in range(len(spares)):  # by pop and append, since any thread may give one back meanwhile
+        if len(buffer := spares.pop(0)) == size:
+            return buffer
+        spares.append(buffer)
+        del buffer
+    spares.clear()  # before fresh memory is taken, so that spares never raise the peak
+    return np.empty(size, np.uint8)
+
+
 def _give_back(owner: Any, buffer: Array) -> None:
     if (spares := owner()) is not None:
-        spares[:] = [buffer]
+        spares.append(buffer)
+        del spares[:-_MOST_SPARES]
 
 
 def _view(buffer: Array, shape: tuple[int, ...]) -> Array:
     # Through a memoryview, so that the array made here, not the buffer, is the base of all views.
-    offset = -buffer.ctypes.data % _CACHE_LINE
+    offset = -buffer.ctypes.data % _ALIGNMENT
     return np.frombuffer(buffer.data, np.float32, math.prod(shape), offset).reshape(shape)
 
 
 def values(x: Tensor) -> Array:
     """A tensor's values as a contiguous float32 array, without a copy if they are one already."""
-    return np.ascontiguousarray(x.detach().float().numpy())
+    return np.ascontiguousarray((x if x.dtype == torch.float32 else x.float()).numpy(force=True))
 
 
 def to_array(x: Tensor) -> Array:

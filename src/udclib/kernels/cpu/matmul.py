@@ -25,8 +25,13 @@ from udclib.kernels.cpu.simd import (
     emit_load,
     emit_splat,
     emit_store,
+    load,
+    load_first,
     operation,
     pointer,
+    stack,
+    store,
+    transpose,
 )
 
 TILE_PIXELS = REGISTERS // 4
@@ -40,16 +45,17 @@ def pack(
     input_scale: Array | None = None,
     input_shift: Array | None = None,
     output_scale: Array | None = None,
+    out: Array | None = None,
 ) -> Array:
     """Pack ``output_scale * (weight @ (input_scale * x + input_shift) + bias)``.
 
     All are contiguous float32. ``weight`` is N x K, or a convolution's N x K x h x w, whose taps
     :func:`matmul_taps` then visits in row-major order. Packing is cheap enough to do on every call,
-    so there is no copy of the weights that could go stale.
+    so there is no copy of the weights that could go stale. ``out`` may give the panels to fill.
     """
     outputs, inputs = weight.shape[:2]
     weight = weight.reshape(outputs, inputs, -1)
-    packed = aligned_empty(-(-outputs // LANES), 1 + weight[0].size, LANES)
+    packed = aligned_empty(-(-outputs // LANES), 1 + weight[0].size, LANES) if out is None else out
     _pack(
         weight,
         np.zeros(outputs, np.float32) if bias is None else bias,
@@ -66,24 +72,26 @@ def _pack(
     weight: Array, bias: Array, scale: Array, shift: Array, output_scale: Array, packed: Array
 ) -> None:
     outputs, inputs, taps = weight.shape
+    depth, square = inputs * taps, stack(LANES)
     for panel in range(len(packed)):
-        first = panel * LANES
+        first, out = panel * LANES, address(packed[panel])
         lanes = min(LANES, outputs - first)
-        source, out = address(weight) + first * inputs * taps, address(packed[panel])
-        gains = address(output_scale) + first
-        if lanes < LANES:
-            for i in range(packed.shape[1] * LANES):
-                out[i] = 0
-        for lane in range(lanes):
-            out[lane] = bias[first + lane] * gains[lane]
-        for k in range(inputs):
-            for tap in range(taps):
-                row = out + (1 + tap * inputs + k) * LANES
-                for lane in range(lanes):
-                    value = source[(lane * inputs + k) * taps + tap] * gains[lane]
-                    row[lane] = value * scale[k]
-                    if len(shift):
-                        out[lane] += value * shift[k]
+        gains = load_first(address(output_scale), first, lanes, 0.0)
+        biases = load_first(address(bias), first, lanes, 0.0) * gains
+        k = tap = 0
+        for start in range(0, depth, LANES):
+            count = min(LANES, depth - start)
+            for lane in range(LANES):
+                at, wanted = (first + lane) * depth + start, count if lane < lanes else 0
+                store(square, lane * LANES, load_first(address(weight), at, wanted, 0.0))
+            transpose(square)
+            for i in range(count):
+                value = load(square, i * LANES) * gains
+                store(out, (1 + tap * inputs + k) * LANES, value * scale[k])
+                if len(shift):
+                    biases += value * shift[k]
+                k, tap = (k, tap + 1) if tap + 1 < taps else (k + 1, 0)
+        store(out, 0, biases)
 
 
 @inline
@@ -92,14 +100,6 @@ def matmul(
 ) -> None:
     """``out = bias + x @ weight`` for ``count`` pixels. Strides are in floats."""
     matmul_taps(x, x_stride, address(ONE_TAP), 1, packed, out, out_stride, count, False)
-
-
-@inline
-def matmul_add(
-    x: Pointer, x_stride: int, packed: Array, out: Pointer, out_stride: int, count: int
-) -> None:
-    """``out += bias + x @ weight``."""
-    matmul_taps(x, x_stride, address(ONE_TAP), 1, packed, out, out_stride, count, True)
 
 
 def make_product(multiply_add: Callable[..., Any]) -> Any:

@@ -126,6 +126,18 @@ def _sum_channels(
 
 
 @inline
+def load3(x: Pointer, step: int) -> tuple[Vector, Vector, Vector]:
+    """A row or column of a 3 x 3 window: three vectors, ``step`` floats apart."""
+    return load(x, 0), load(x, step), load(x, 2 * step)
+
+
+@inline
+def dot3(a: tuple[Vector, ...], b: tuple[Vector, ...], total: Vector) -> Vector:
+    """``total`` plus the products of three pairs of vectors."""
+    return fma(a[2], b[2], fma(a[1], b[1], fma(a[0], b[0], total)))
+
+
+@inline
 def gelu(x: Vector) -> Vector:
     """The exact (erf) GELU to 2e-6: ``max(x, 0) - |x| Phi(-|x|)``.
 

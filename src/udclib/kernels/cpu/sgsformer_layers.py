@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from udclib.kernels.cpu.cells import cells_to_image, image_to_cells
-from udclib.kernels.cpu.convolution import convolve, weights_of
+from udclib.kernels.cpu.convolution import compose, convolve
 from udclib.kernels.cpu.gates import sigmoid
 from udclib.kernels.cpu.jit import kernel
 from udclib.kernels.cpu.maps import Array, new_map, to_array, to_tensor, values
-from udclib.kernels.cpu.matmul import matmul, pack
-from udclib.kernels.cpu.simd import LANES, address, fma, load, store
+from udclib.kernels.cpu.matmul import matmul
+from udclib.kernels.cpu.simd import LANES, address, fma, load, load_first, store, store_first
+from udclib.kernels.cpu.weights import pack_expansion, weights_of
 from udclib.kernels.cpu.workers import run_jobs, scratch, split_rows
 from udclib.kernels.topk_attention import full_precision
 
 _RUN = 16  # pixels at a time
+_SUMMED_ROWS = 256  # in float32, before the sums go on in float64
 
 
 def run_caab(block: Any, x: Tensor) -> Tensor:
@@ -26,18 +28,18 @@ def run_caab(block: Any, x: Tensor) -> Tensor:
     mean = np.einsum("bkyx,nkyx->bn", _tap_means(hidden), weight) + bias
     with full_precision(x):
         gates = values(block.gate(torch.from_numpy(mean).float()))
-    weights, biases = weight * gates[:, :, None, None, None], bias * gates
-    parts = [
-        convolve(hidden[i, None], weights[i], biases[i], residual=source[i, None])
-        for i in range(len(source))
-    ]
-    return to_tensor(parts[0] if len(parts) == 1 else np.concatenate(parts))
+    out = new_map(*source.shape)
+    for i, gate in enumerate(gates):
+        layer = weight * gate[:, None, None, None], bias * gate
+        convolve(hidden[i, None], *layer, residual=source[i, None], out=out[i, None])
+    return to_tensor(out)
 
 
 def _tap_means(x: Array) -> Array:
     """The mean of what each tap of a zero-padded 3 x 3 convolution reads: B x C x 3 x 3."""
     # The upper taps never read the last row, nor the lower ones the first. Columns are alike.
-    total = values(torch.from_numpy(x).sum(1)).astype(np.float64)
+    tops = range(0, x.shape[1], _SUMMED_ROWS)
+    total = np.sum(run_jobs(lambda top: x[:, top : top + _SUMMED_ROWS].sum(1), tops), 0, np.float64)
     columns = np.stack([total - x[:, -1], total, total - x[:, 0]], axis=-1)
     total = columns.sum(1)
     sums = np.stack([total - columns[:, -1], total, total - columns[:, 0]], axis=-1)
@@ -46,10 +48,10 @@ def _tap_means(x: Array) -> Array:
 
 def run_guide_transform(block: Any, x: Tensor) -> Tensor:
     """A ``GuideTransform``, with its two chained convolutions as one."""
-    first, second = (values(conv.weight.flatten(1)) for conv in (block.first, block.second))
-    weight = np.concatenate([values(block.gate.weight.flatten(1)), _product(second, first)])
-    bias = _product(second, values(block.first.bias)) + values(block.second.bias)
-    layer = pack(weight, np.concatenate([values(block.gate.bias), bias]))
+    first, second = values(block.first.weight), values(block.second.weight)
+    weight = np.ascontiguousarray(compose(second, first))
+    bias = compose(second, values(block.first.bias)) + values(block.second.bias)
+    layer = pack_expansion(None, weights_of(block.gate), (weight, bias))
     source = to_array(x)
     out = new_map(*source.shape)
     pixels, results = source.reshape(-1, block.dim), out.reshape(-1, block.dim)
@@ -60,11 +62,6 @@ def run_guide_transform(block: Any, x: Tensor) -> Tensor:
 
     run_jobs(run, split_rows(len(pixels), multiple=64 * _RUN, most=1 << 16))
     return to_tensor(out)
-
-
-def _product(a: Array, b: Array) -> Array:
-    # In fp64 autocast leaves it alone. NumPy's BLAS would leave its own threads spinning.
-    return values(torch.from_numpy(a).double() @ torch.from_numpy(b).double())
 
 
 @kernel
@@ -93,15 +90,24 @@ def run_head(layer: Any, x: Tensor, image: Tensor) -> Tensor:
 
 def run_refine_step(projection: Any, x: Tensor, coarser: Tensor | None) -> Tensor:
     """``projection(x)``, or ``x`` without one, plus ``coarser`` at twice its size."""
-    fine = to_array(x)
-    if projection is None:
-        out = new_map(*fine.shape)
-    else:
-        fine = out = convolve(fine, *weights_of(projection))
+    fine = to_array(x) if projection is None else convolve(to_array(x), *weights_of(projection))
     if coarser is None:
         return to_tensor(fine)
-    batch, height, width, dim = fine.shape
-    cells = batch, height // 2, 2, width // 2, 2, dim
-    coarse = torch.from_numpy(to_array(coarser))[:, :, None, :, None]
-    torch.add(torch.from_numpy(fine).view(cells), coarse, out=torch.from_numpy(out).view(cells))
+    out = new_map(*fine.shape) if projection is None else fine
+    rows = [part.reshape(-1, *part.shape[2:]) for part in (fine, to_array(coarser), out)]
+    run_jobs(
+        lambda job: _add_enlarged(*rows, *job), split_rows(len(rows[0]), multiple=64, most=256)
+    )
     return to_tensor(out)
+
+
+@kernel
+def _add_enlarged(fine: Array, coarse: Array, out: Array, start: int, stop: int) -> None:
+    _, width, dim = fine.shape
+    for y in range(start, stop):
+        source, other, target = address(fine[y]), address(coarse[y // 2]), address(out[y])
+        for x in range(width):
+            for c in range(0, dim, LANES):
+                value = load_first(source, x * dim + c, dim - c, 0.0)
+                value += load_first(other, x // 2 * dim + c, dim - c, 0.0)
+                store_first(target, x * dim + c, dim - c, value)

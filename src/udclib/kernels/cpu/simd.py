@@ -100,6 +100,19 @@ def _emit_lane_sums(builder: Any, base: Any) -> Any:
     return level[0]
 
 
+def _emit_transpose(builder: Any, base: Any) -> None:
+    rows = [emit_load(builder, base, INT32(i * LANES)) for i in range(LANES)]
+    zipped = [lane + other for lane in range(LANES) for other in (0, LANES)]
+    for _ in range(LANES.bit_length() - 1):
+        rows = [
+            emit_shuffle(builder, a, b, lanes)
+            for a, b in zip(rows[: LANES // 2], rows[LANES // 2 :], strict=True)
+            for lanes in (zipped[:LANES], zipped[LANES:])
+        ]
+    for i, row in enumerate(rows):
+        emit_store(builder, base, INT32(i * LANES), row)
+
+
 def _emit_prefetch(builder: Any, base: Any, index: Any) -> None:
     read, second_level, data = INT32(0), INT32(2), INT32(1)
     place = builder.gep(base, [index])
@@ -169,6 +182,8 @@ minimum = operation(_binary, lambda ir_, a, b: ir_.select(ir_.fcmp_ordered("<", 
 sqrt = operation(_unary, lambda ir_, x: emit_call(ir_, f"llvm.sqrt.v{LANES}f32", VECTOR, x))
 #: ``lane_sums(p)``: lane i is the sum of the i-th of the ``LANES`` vectors at ``p``.
 lane_sums = operation(vector(pointer), _emit_lane_sums)
+#: ``transpose(p)`` swaps the rows and columns of the ``LANES`` vectors at ``p``.
+transpose = operation(types.none(pointer), _emit_transpose)
 
 _OPERANDS = (_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType)
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():

@@ -20,7 +20,7 @@ _GRADIENT_TILE = 128, 32  # pixels, channels
 def depthwise_fsas_core(
     hidden: Tensor, filters: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5
 ) -> Tensor:
-    """:func:`udclib.kernels.fsas.fsas_core` of the depth-wise convolution of ``hidden``.
+    """:func:`udclib.kernels.fsas.plain_fsas_core` of the depth-wise convolution of ``hidden``.
 
     ``hidden`` is B x 3C x H x W, ``filters`` 3C x 1 x 3 x 3, and the result B x C x H x W.
     """
