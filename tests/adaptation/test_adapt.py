@@ -36,7 +36,9 @@ def test_a_model_from_dumps_restores_a_dump_in_its_true_colours(given, tmp_path,
     monkeypatch.chdir(tmp_path)
     tiny.phone().save("start")
     gains, seed = (2.0, 1.0, 1.5), torch.Generator().manual_seed(0)
-    pair = simulate_pair(scene(0), KNOWN, cfa="BGGR", white_balance=gains, generator=seed)
+    light = scene(0)
+    light[..., 100:140, 100:140] = 0.9  # something white
+    pair = simulate_pair(light, KNOWN, cfa="BGGR", white_balance=gains, generator=seed)
     for side, image in zip(("LQ", "HQ"), pair, strict=True):
         (tmp_path / side).mkdir()
         (image * 1023).round().numpy().astype("<u2").tofile(f"{side}/a.raw")
@@ -44,9 +46,9 @@ def test_a_model_from_dumps_restores_a_dump_in_its_true_colours(given, tmp_path,
     with pytest.raises(SystemExit, match="0"):
         main([*line.split(), *given])
     found = load_pretrained("out").domain.white_balance
-    assert found == pytest.approx(gains, rel=0 if given else 0.15)
+    assert found == pytest.approx(gains, rel=0.01)
     restored = restore("LQ/a.raw", "out", cfa="BGGR", size="448x320", bit_depth=10)
-    truth = encode(scene(0), "srgb")[0].mean((1, 2)).tolist()
+    truth = encode(light, "srgb")[0].mean((1, 2)).tolist()
     assert restored.mean((0, 1)).tolist() == pytest.approx(truth, abs=0.03)
 
 

@@ -137,9 +137,10 @@ def test_a_ground_truth_saved_upright_is_turned_as_its_capture_is_stored(tmp_pat
 
 
 def test_raw_pairs_share_one_white_balance_that_overrides_their_own(tmp_path):
-    colours = {"HQ": [(0.1, 0.4, 0.2), (0.4, 0.4, 0.2)], "LQ": [(0.1, 0.1, 0.1)] * 2}
+    red, white, blown = (0.15, 0.02, 0.01), (0.2, 0.4, 0.2), (0.9, 1.0, 0.9)
+    colours = {"HQ": [red, white, blown], "LQ": [(0.1, 0.1, 0.1)] * 3}
     for side, scenes in colours.items():
-        for name, colour in zip("ab", scenes, strict=True):
+        for name, colour in zip("abc", scenes, strict=True):
             pixels = mosaic(torch.tensor(colour).view(1, 3, 1, 1).expand(1, 3, 32, 32), "RGGB")
             like = RawImage(pixels[0, 0].numpy(), "RGGB", white_balance=(1.2, 1, 1.2))
             write_dng(tmp_path / side / f"{name}.dng", like.pixels, like)

@@ -14,7 +14,7 @@ import torch
 from udclib.adaptation.plan import choose_domain, plan_training, scored_pairs
 from udclib.atomic import refuse_existing
 from udclib.datasets import Pair
-from udclib.datasets.balance import with_grey_balance
+from udclib.datasets.balance import with_auto_balance
 from udclib.datasets.sources import PairSource, as_pairs
 from udclib.errors import UDCError
 from udclib.io import list_images, write_image
@@ -76,7 +76,7 @@ def adapt(
 
     ``pairs``, ``mask``, ``cfa`` and ``encoding`` are as for `udclib.panels.calibrate`. The
     model keeps the white balance of raw pairs. Mosaics that have none get the gains that make their
-    ground truths grey.
+    ground truths' highlights white.
 
     :param minutes: The time for everything. Calibration finishes even if it takes longer.
     :param photos: A folder of clean photos to simulate, beside the pairs' own ground truth.
@@ -97,7 +97,7 @@ def adapt(
 
     listed = as_pairs(pairs, mask, cfa)
     if (first := listed[0]).white_balance is None and len(first.hq) == 1:
-        listed = with_grey_balance(listed)
+        listed = with_auto_balance(listed)
     calibration = calibrate(listed, encoding=encoding, progress=not quiet)
     calibration.panel.save(folder / "measured.panel", overwrite=True)
     calibration.draw(folder / "calibration.png", overwrite=True)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udclib.datasets.balance import with_grey_balance
+from udclib.datasets.balance import with_auto_balance
 from udclib.datasets.files import read_array, read_pair
 from udclib.datasets.pairs import Pair, PairSet
 from udclib.errors import UDCError
@@ -47,7 +47,7 @@ def open_pairs(
     :param split: ``"folders"`` has no splits.
     :param cfa: The Bayer order of bare mosaics in ``"folders"``.
     :param white_balance: R, G and B gains for raw pairs in ``"folders"``, in place of their own.
-        ``"auto"`` gives all pairs the gains that make the ground truths grey.
+        ``"auto"`` gives all pairs the gains that make the ground truths' highlights white.
     :param raw_options: The mosaics' levels, and a dump's size and packing: see
         `udclib.io.read_image`.
     """
@@ -59,7 +59,7 @@ def open_pairs(
         files = find_pairs(root if subset is None else _folder(root, subset))
         read = functools.partial(read_pair, cfa=cfa, **raw_options)
         if isinstance(white_balance, str) and white_balance == "auto":
-            return with_grey_balance(_listed(files, read))
+            return with_auto_balance(_listed(files, read))
         return _listed(files, functools.partial(read, white_balance=white_balance))
     if layout == "oled":
         return _oled(root, _one_of(subset, ("toled", "poled")), split)
