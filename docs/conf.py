@@ -14,6 +14,7 @@ html_theme = "furo"
 default_role = "py:obj"
 myst_heading_anchors = 3
 napoleon_use_ivar = True
+python_maximum_signature_line_length = 88  # longer ones get a line for each parameter
 autodoc_member_order = "bysource"
 autodoc_default_options = {"members": True}
 
