@@ -47,9 +47,10 @@ def test_a_model_from_dumps_restores_a_dump_in_its_true_colours(given, tmp_path,
         main([*line.split(), *given])
     found = load_pretrained("out").domain.white_balance
     assert found == pytest.approx(gains, rel=0.01)
-    restored = restore("LQ/a.raw", "out", cfa="BGGR", size="448x320", bit_depth=10)
     truth = encode(light, "srgb")[0].mean((1, 2)).tolist()
-    assert restored.mean((0, 1)).tolist() == pytest.approx(truth, abs=0.03)
+    for model in ("out", "out/measured.panel"):
+        restored = restore("LQ/a.raw", model, cfa="BGGR", size="448x320", bit_depth=10)
+        assert restored.mean((0, 1)).tolist() == pytest.approx(truth, abs=0.03), model
 
 
 def test_simulated_mosaics_have_the_sensors_noise_whatever_the_white_balance():

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from skimage.data import camera
 
 from tests.io.raw_files import cell, pack_mipi, sample
 from udclib import UDCError, io
@@ -108,9 +109,23 @@ def test_dump_errors(tmp_path, options, message):
         )
 
 
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_dump_with_its_sides_swapped_is_refused(tmp_path, turned):
+    rows, columns = np.mgrid[:200, :320]
+    charts = rows, columns, rows // 3 % 2 * 255, columns // 3 % 2 * 255, 0 * rows
+    for picture in (*charts, camera()[100:300, 100:420]):
+        picture = picture.T if turned else picture
+        picture.astype("<u2").tofile(tmp_path / "a.raw")
+        io.read_image(tmp_path / "a.raw", size=picture.shape[::-1], cfa="RGGB", bit_depth=10)
+    with pytest.raises(UDCError, match="the width, then the height"):
+        io.read_image(tmp_path / "a.raw", size=picture.shape, cfa="RGGB", bit_depth=10)
+
+
 def test_the_real_dump_is_not_guessed_at(real_data):
     path = real_data / "raw" / "dump_1920x1080_10bit_rggb.raw"
     with pytest.raises(UDCError, match="headerless"):
         io.read_image(path)
     raw = io.read_image(path, size="1920x1080", cfa="RGGB", bit_depth=10)
     assert np.allclose(raw.pixels.ravel() * 1023, np.fromfile(path, "<u2"))
+    with pytest.raises(UDCError, match="but they do at 1920x1080"):
+        io.read_image(path, size="1080x1920", cfa="RGGB", bit_depth=10)

@@ -12,7 +12,7 @@ from udclib.training.inputs import Inputs
 from udclib.training.model import build_restorer
 from udclib.training.recipe_file import parse_override
 from udclib.training.schedule import Budget, learning_rate
-from udclib.zoo import Restorer
+from udclib.zoo import Restorer, model_card
 
 
 def load(text, encoding="utf-8"):
@@ -113,3 +113,11 @@ def test_a_start_may_lose_blocks_and_change_from_raw_to_rgb_input():
     del start.network.stages[0][1]
     image = torch.rand(1, 3, 32, 32)
     torch.testing.assert_close(model.network(image), start.network(mosaic(image, "GBRG")))
+
+
+def test_a_plain_module_can_start_a_residual_run_and_its_folder_has_a_card():
+    own = torch.nn.Conv2d(3, 3, 1)
+    restorer = build_restorer(Model(start="own", residual=True), Inputs(objects={"own": own}))
+    assert restorer.residual and restorer.network is not own
+    restorer.save("saved")
+    assert "custom with 12 parameters" in model_card("saved")

@@ -24,7 +24,7 @@ def choose_domain(calibration: Calibration, start: Restorer) -> Domain:
     """The start's kind of input, with the pairs' Bayer order, white balance and encoding."""
     first, kind = calibration.pairs[0], start.domain.kind
     cfa = first.cfa or start.domain.cfa if kind == "raw" else None
-    return Domain(kind, calibration.panel.encoding, cfa, first.white_balance or (1, 1, 1))
+    return Domain(kind, calibration.panel.encoding, cfa, calibration.panel.white_balance)
 
 
 def scored_pairs(calibration: Calibration) -> list[Pair]:

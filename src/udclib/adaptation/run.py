@@ -14,8 +14,7 @@ import torch
 from udclib.adaptation.plan import choose_domain, plan_training, scored_pairs
 from udclib.atomic import refuse_existing
 from udclib.datasets import Pair
-from udclib.datasets.balance import with_auto_balance
-from udclib.datasets.sources import PairSource, as_pairs
+from udclib.datasets.sources import PairSource
 from udclib.errors import UDCError
 from udclib.io import list_images, write_image
 from udclib.isp import CFA, Encoding, recode
@@ -74,9 +73,7 @@ def adapt(
 ) -> Adaptation:
     """Measure a panel from ``pairs``, and fine-tune a model for it into the folder ``output``.
 
-    ``pairs``, ``mask``, ``cfa`` and ``encoding`` are as for `udclib.panels.calibrate`. The
-    model keeps the white balance of raw pairs. Mosaics that have none get the gains that make their
-    ground truths' highlights white.
+    ``pairs``, ``mask``, ``cfa`` and ``encoding`` are as for `udclib.panels.calibrate`.
 
     :param minutes: The time for everything. Calibration finishes even if it takes longer.
     :param photos: A folder of clean photos to simulate, beside the pairs' own ground truth.
@@ -95,10 +92,7 @@ def adapt(
     if photos is not None and not clean:
         raise UDCError(f"{photos} holds no images.")
 
-    listed = as_pairs(pairs, mask, cfa)
-    if (first := listed[0]).white_balance is None and len(first.hq) == 1:
-        listed = with_auto_balance(listed)
-    calibration = calibrate(listed, encoding=encoding, progress=not quiet)
+    calibration = calibrate(pairs, mask=mask, cfa=cfa, encoding=encoding, progress=not quiet)
     calibration.panel.save(folder / "measured.panel", overwrite=True)
     calibration.draw(folder / "calibration.png", overwrite=True)
     domain, undo = choose_domain(calibration, origin), Precompensation(calibration.panel)

@@ -12,6 +12,8 @@ from udclib.io.images import Metadata, Photo, RawImage
 from udclib.io.pixels import check_size, row_bands
 
 _MIPI_GROUPS = {10: (4, 5), 12: (2, 3), 14: (4, 7)}  # bits: so many pixels in so many bytes
+_SMALLEST_JUDGED_SIDE = 64
+_JUDGED_ROWS = 64
 _ROW_ALIGNMENTS = [2**power for power in range(1, 10)]
 
 
@@ -73,6 +75,22 @@ def unpack_mipi(rows: np.ndarray, bit_depth: int) -> np.ndarray:
     return counts.reshape(len(rows), -1)
 
 
+def _runs_on_in_rows_of_its_height(counts: np.ndarray) -> bool:
+    """Whether the sides were swapped: the file's size cannot tell, but the picture does."""
+    height, width = counts.shape
+    if min(height, width) < _SMALLEST_JUDGED_SIDE:
+        return False
+    start = height // 3
+    samples = counts[start : start + _JUDGED_ROWS].ravel().astype(np.int32)
+    if len(samples) <= 4 * height:
+        return False
+    # Two pixels on and two rows on have the same colour.
+    along, stated, swapped = (
+        np.abs(samples[step:] - samples[:-step]).mean() for step in (2, 2 * width, 2 * height)
+    )
+    return bool(swapped < stated / 2 and swapped < 2 * along)
+
+
 def read_dump(
     path: Path, options: SensorOptions, size: str | Sequence[int] | None, packing: str | None
 ) -> Photo | RawImage:
@@ -103,5 +121,10 @@ def read_dump(
         raise UDCError(
             f"It holds values up to {high}, more than {bit_depth} bits. If they are in the top "
             "bits of each word, pass bit_depth=16. Words must be little-endian."
+        )
+    if _runs_on_in_rows_of_its_height(counts):
+        raise UDCError(
+            f"Its rows do not match up at {width}x{height}, but they do at {height}x{width}. "
+            "The size is the width, then the height."
         )
     return interpret(counts, Metadata(format="dump"), options)

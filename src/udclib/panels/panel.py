@@ -51,6 +51,7 @@ class Panel:
             row sums to 1.
         detail: How much fine detail this camera's scenes hold, which regularises the inverse.
         description: What was measured, from which data, and what was assumed.
+        white_balance: The gains for this camera's mosaics, if they come without any.
     """
 
     core: Tensor
@@ -65,6 +66,7 @@ class Panel:
     crosstalk: Crosstalk | None = None
     detail: Detail = field(default_factory=Detail)
     description: str = ""
+    white_balance: tuple[float, float, float] = (1.0, 1.0, 1.0)
 
     def __post_init__(self) -> None:
         shape = tuple(self.core.shape)

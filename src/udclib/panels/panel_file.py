@@ -13,6 +13,7 @@ from torch import Tensor
 from udclib.atomic import atomic_file, refuse_existing
 from udclib.errors import UDCError
 from udclib.isp import Encoding
+from udclib.isp.domain import Gain
 from udclib.panels.detail import Detail
 from udclib.panels.noise import Noise
 from udclib.panels.panel import Crosstalk, Panel
@@ -55,6 +56,7 @@ class _Settings:
     detail: Detail
     description: str
     veil_cell: Annotated[int, Range(1, 256)] | None
+    white_balance: tuple[Gain, Gain, Gain] = (1.0, 1.0, 1.0)
 
 
 def panel_to_data(panel: Panel) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -71,6 +73,7 @@ def panel_to_data(panel: Panel) -> tuple[dict[str, Any], dict[str, Tensor]]:
         panel.detail,
         panel.description,
         panel.veil.cell if panel.veil else None,
+        panel.white_balance,
     )
     tensors = {"core": panel.core}
     for name, part in (("veil", panel.veil), ("patterns", panel.patterns)):

@@ -13,7 +13,7 @@ from udclib.panels import Dehazer, Precompensation, load_panel
 from udclib.schema import parse
 from udclib.training.inputs import Inputs
 from udclib.training.recipe import Model
-from udclib.zoo import NETWORKS, Card, Restorer, load_pretrained
+from udclib.zoo import NETWORKS, Card, Restorer, as_restorer
 
 _MAX_PARAMETERS = 250_000_000
 _LINEAR_RGB = Domain("rgb", "linear")
@@ -33,7 +33,8 @@ def build_restorer(model: Model, inputs: Inputs) -> Restorer:
     residual = bool(start and start.residual) if model.residual is None else model.residual
     if residual and (guided or isinstance(network, DegradationEncoder)):
         raise UDCError("model.residual is for DREUDC. SGSFormer adds its input by itself.")
-    if (guided and not start) or (residual and not (start and start.residual)):
+    is_fresh = (guided and not start) or (residual and not (start and start.residual))
+    if is_fresh and hasattr(network, "zero_head"):
         network.zero_head()  # type: ignore[operator]
 
     if isinstance(own := getattr(network, "encoder", None), DegradationEncoder):
@@ -84,8 +85,7 @@ def set_training_mode(network: nn.Module) -> None:
 
 def _open(name: str, inputs: Inputs) -> Restorer:
     source = inputs.get(name)
-    restorer = copy.deepcopy(source) if isinstance(source, Restorer) else load_pretrained(source)
-    return restorer.to("cpu")
+    return as_restorer(copy.deepcopy(source)).to("cpu")
 
 
 def _build_precompensation(

@@ -1,10 +1,11 @@
 """A model card as Markdown, for the terminal, the docs and the Hub."""
 
 import os
+from pathlib import Path
 
 from udclib.isp import Domain
 from udclib.zoo.checkpoint import describe
-from udclib.zoo.config import CheckpointConfig, read_config
+from udclib.zoo.config import CONFIG_FILE, CheckpointConfig, read_config
 from udclib.zoo.index import list_pretrained, packaged_folder
 from udclib.zoo.loading import load_pretrained
 
@@ -17,6 +18,8 @@ def model_card(source: str | os.PathLike[str]) -> str:
     """The Markdown card of anything that `load_pretrained` takes. The zoo's need no download."""
     if source in list_pretrained():
         return render_card(str(source), read_config(packaged_folder(str(source))), from_zoo=True)
+    if os.path.isfile(Path(source, CONFIG_FILE)):  # noqa: PTH113 (Path raises on overlong names)
+        return render_card(str(source), read_config(Path(source)))
     return render_card(str(source), describe(load_pretrained(source)))
 
 

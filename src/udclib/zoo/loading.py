@@ -117,4 +117,5 @@ def _load(place: Path | str, network: nn.Module | None) -> Restorer:
 
 def _from_panel(panel: Panel) -> Restorer:
     card = Card(summary=f"Pre-compensation alone, with no network. {panel.description}".strip())
-    return Restorer(None, Domain("rgb", panel.encoding), Precompensation(panel), card=card)
+    domain = Domain("rgb", panel.encoding, white_balance=panel.white_balance)
+    return Restorer(None, domain, Precompensation(panel), card=card)

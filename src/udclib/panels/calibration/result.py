@@ -57,11 +57,6 @@ class Calibration:
                 "\nThe fit is poor. Look for clipping, a tone curve or movement in the pairs, "
                 "or for haze from light outside the frame."
             )
-        if all(len(pair.hq) == 1 and pair.white_balance is None for pair in self.pairs):
-            text += (
-                "\nThe mosaics have no white balance, so results keep the sensor's colour cast. "
-                "Give calibrate and restore the same --white-balance."
-            )
         return text
 
     def draw(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

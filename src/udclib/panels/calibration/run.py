@@ -8,6 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from udclib.datasets.balance import with_auto_balance
 from udclib.datasets.sources import PairSource, as_pairs
 from udclib.errors import UDCError
 from udclib.isp import CFA, Encoding, check_encoding, encode
@@ -40,6 +41,9 @@ def calibrate(
 ) -> Calibration:
     """Measure a panel from photos of the same scenes with and without it.
 
+    The panel keeps the white balance of raw pairs. Mosaics that have none get the gains that make
+    their ground truths' highlights white.
+
     :param pairs: A folder that holds ``LQ/`` and ``HQ/``, RGB or raw; or `Pair` objects, such as
         `udclib.datasets.open_pairs` reads from dumps and from mosaics that need their levels.
     :param mask: A picture that is black where pixels must be left out, for all pairs; or a folder
@@ -49,8 +53,11 @@ def calibrate(
         sRGB are both fitted, and the better is kept. Raw pairs are developed to sRGB by default.
     :param progress: Show a progress bar on a terminal.
     """
+    listed = as_pairs(pairs, mask, cfa)
+    if (first := listed[0]).white_balance is None and len(first.hq) == 1:
+        listed = with_auto_balance(listed)
     with torch.no_grad(), progress_bar("Calibrating", 10, progress) as advance:
-        used = read_pairs(as_pairs(pairs, mask, cfa))
+        used = read_pairs(listed)
         if encoding is not None:
             used = [replace(pair, encoding=check_encoding(encoding)) for pair in used]
         held = hold_out(used)
@@ -74,7 +81,8 @@ def calibrate(
         advance(1)
 
         names = f"{len(used)} pair{'s' * (len(used) > 1)}"
-        panel = replace(panel, description=f"Calibrated from {names}.")
+        gains = used[0].white_balance or panel.white_balance
+        panel = replace(panel, white_balance=gains, description=f"Calibrated from {names}.")
         undo, noise = Precompensation(panel), torch.Generator().manual_seed(0)
         predicted = [replace(frame, scene=panel.expose(frame.scene)) for frame in frames]
 
