@@ -46,6 +46,28 @@ def test_keep_white_makes_the_target_white_where_the_capture_is_saturated(raw_sh
     assert pair(False).hq.median() < 0.8 and pair(True).hq.median() > 0.99
 
 
+def test_kept_flare_adds_that_share_of_what_lies_above_white():
+    def truth(share):
+        table = {"panels": ["wide"], "frame": [48, 64], "lights_share": 1, "kept_flare": share}
+        objects = {"wide": tiny.panel(torch.full((1, 15, 15), 1 / 225))}
+        source = sources(tiny.recipe(pairs=None, simulated=[table]), objects).training().sources[0]
+        return source.pairs(0)[0].hq
+
+    none, some, more = truth(0), truth(0.1), truth(0.2)
+    unclipped = more < 1
+    assert (more - none)[unclipped].max() > 0.01
+    torch.testing.assert_close((more - none)[unclipped], 2 * (some - none)[unclipped])
+
+
+def test_kept_wider_leaves_the_network_no_change_of_brightness_to_learn():
+    def mean_correction(**changes):
+        recipe = tiny.recipe(pairs=None, **changes)
+        frame = sources(recipe).training().sources[0].frame(0)
+        return (frame.target - frame.prepared[1:]).mean().abs()
+
+    assert mean_correction(simulated__0__kept_wider=16) < 0.01 < 0.05 < mean_correction()
+
+
 def test_a_clipped_loss_forgives_only_what_is_above_a_white_target():
     objective = RestorationObjective(Restorer(torch.nn.Identity(), Domain("rgb")), [], None)
 

@@ -136,6 +136,10 @@ class Simulated(Source):
     :param shrink: The factor by which such a file and its target are made smaller.
     :param keep_white: Make the target white wherever the capture is saturated. The scene is lost
         there, and a network that is asked for it learns to paint lamps grey.
+    :param kept_flare: The share of the flare of lights above white that stays in the target. Their
+        strength must be guessed, and a network that aims at none rings them with dark blotches.
+    :param kept_wider: The base's error, blurred by this many pixels, stays in the target. A crop
+        holds no evidence of such errors, so a network would guess them from the scene's colours.
     :param frames: In validation, the number of frames.
     """
 
@@ -157,6 +161,8 @@ class Simulated(Source):
     jpeg_quality: tuple[Quality, Quality] = (75, 98)
     shrink: tuple[Shrink, Shrink] = (1.0, 1.0)
     keep_white: bool = False
+    kept_flare: Share = 0.0
+    kept_wider: Annotated[float | None, Range(1, 1024)] = None
     frames: Annotated[int, Range(1, 1000)] = 8
 
 

@@ -89,8 +89,13 @@ class Restorer(nn.Module):
 
     def refine(self, prepared: Tensor) -> Tensor:
         """Run the network on the result of :meth:`prepare`."""
-        layout = self._layout()
-        return self._run(dict(zip(layout, prepared.split([*layout.values()], 1), strict=True)))
+        return self._run(self._split(prepared))
+
+    def base_in(self, prepared: Tensor) -> Tensor:
+        """The :meth:`base` within the result of :meth:`prepare`."""
+        if (base := self._split(prepared).get("base")) is None:
+            raise UDCError("This model's network sees only the mosaic: it has no base.")
+        return base
 
     def base(self, x: Tensor) -> Tensor:
         """The input developed and pre-compensated: B x 3 x H x W in the domain's encoding."""
@@ -119,6 +124,10 @@ class Restorer(nn.Module):
         if self.guided:
             names.append("guide")
         return {name: 1 if name == "mosaic" else 3 for name in names}
+
+    def _split(self, prepared: Tensor) -> dict[str, Tensor]:
+        layout = self._layout()
+        return dict(zip(layout, prepared.split([*layout.values()], 1), strict=True))
 
     def _input_part(self) -> str:
         return "mosaic" if self.takes_mosaic else "base"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,11 +11,13 @@ from torch import Tensor
 
 from udclib.datasets import Pair
 from udclib.isp import encode
+from udclib.isp.transfer import HDR_CLIP
 from udclib.panels import Noise, Panel
 from udclib.panels.draws import Draws
 from udclib.panels.family import PanelFamily
+from udclib.panels.haze_evidence import gaussian_blurs
 from udclib.panels.scenes import Scenes
-from udclib.panels.simulator import simulate, simulate_pair
+from udclib.panels.simulator import simulate
 from udclib.training.data.frames import Frame, make_frame
 from udclib.training.data.storing import as_stored
 from udclib.training.recipe import Simulated
@@ -46,7 +49,17 @@ class SimulatedSource:
         self.pixels = math.prod(self._size(families[0].typical())) / math.prod(settings.shrink)
 
     def frame(self, number: int) -> Frame:
-        return make_frame(self.restorer, *self.pairs(number))
+        frame = make_frame(self.restorer, *self.pairs(number))
+        if self.settings.kept_wider is None:
+            return frame
+        error = self.restorer.base_in(frame.prepared[None])[0].clamp(0, 1) - frame.target
+        down, along = (
+            gaussian_blurs(side, (self.settings.kept_wider,))[0].to(error.device)
+            for side in error.shape[1:]
+        )
+        # White stays white, so that a clipped loss knows it.
+        target = (frame.target + down @ error @ along.T).clamp(0, 1)
+        return replace(frame, target=target.where(frame.target < 0.999, 1))
 
     @torch.no_grad()
     def pairs(self, number: int) -> list[Pair]:
@@ -94,12 +107,17 @@ class SimulatedSource:
             scene = _softened(scene, draws.uniform(*settings.soften))
         return scene if settings.lights_share else scene.clamp_(max=1)
 
+    def _wanted(self, scene: Tensor, panel: Panel) -> Tensor:
+        if not self.settings.kept_flare or scene.max() <= 1:
+            return scene
+        return scene + self.settings.kept_flare * panel.blur((scene - 1).clamp(min=0))
+
     def _raw_pair(self, scene: Tensor, panel: Panel, generator: torch.Generator) -> Pair:
         domain = self.restorer.domain
         mosaic = simulate(
             scene, panel, cfa=domain.cfa, white_balance=domain.white_balance, generator=generator
         )
-        truth = encode(scene.clamp(0, 1), domain.encoding)
+        truth = encode(self._wanted(scene, panel).clamp(0, 1), domain.encoding)
         if self.settings.keep_white:
             truth = _with_white_of(domain.develop(mosaic).clamp(0, 1), truth)
         return Pair("simulated", mosaic[0], truth[0], cfa=domain.cfa)
@@ -115,7 +133,9 @@ class SimulatedSource:
         encoding = self.settings.encoding or panel.encoding
         share = self.settings.shoulder_share
         curve = "reinhard" if share and Draws.following(generator).chance(share) else encoding
-        both = torch.cat(simulate_pair(scene, panel, encoding=curve, generator=generator))
+        clip = HDR_CLIP if curve == "reinhard" else 1.0
+        capture = simulate(scene, panel, clip=clip, generator=generator)
+        both = encode(torch.cat([capture, self._wanted(scene, panel).clamp(0, clip)]), curve)
         if shrink > 1:
             size = [round(side / shrink) for side in both.shape[2:]]
             both = F.interpolate(both, size, mode="bicubic", antialias=True).clamp(0, 1)
