@@ -29,8 +29,9 @@ PHONE_SOURCES = (
 PHONE_LIMITS = (
     "It was trained on simulated captures only, and briefly.",
     "It keeps the capture's exposure and white balance.",
-    "It does not remove the flare of bright lamps. They can come out grey, with dark or speckled "
-    "rims.",
+    "It reads the haze from the whole frame. A crop gains less, and the frames of a video may "
+    "come out unequal.",
+    "Bright lamps keep part of their flare, and the area beside one can come out too dark.",
 )
 
 
@@ -71,19 +72,19 @@ PSEUDO_RAW = (
 CHECKPOINTS = {
     "dreudc-blind": (
         Card(
-            "DREUDC for a panel that is not known, and the start for `udclib adapt`.",
+            "DREUDC behind a dehazer, for a panel that is not known. `udclib adapt` starts from it.",
             TERMS,
             PHONE_SOURCES,
             limits=(
                 *PHONE_LIMITS,
-                "It must guess the haze, so it gains less than a panel's own model.",
+                "It must guess the haze and the blur, so it gains less than a model from two pairs.",
             ),
         ),
         [ZFOLD3, AXON20, AXON30_CROP, ZFOLD3_CROP, "13 unseen photos through the random family"],
     ),
     "dreudc-axon30": (
         Card(
-            "DREUDC behind pre-compensation, for the range of the ZTE Axon 30 profile.",
+            "DREUDC behind a dehazer, for the range of the ZTE Axon 30 profile.",
             TERMS,
             PHONE_SOURCES,
             limits=(
@@ -100,7 +101,7 @@ CHECKPOINTS = {
     ),
     "dreudc-zfold3": (
         Card(
-            "DREUDC behind pre-compensation, for the range of the Galaxy Z Fold 3 profile.",
+            "DREUDC behind a dehazer, for the range of the Galaxy Z Fold 3 profile.",
             TERMS,
             PHONE_SOURCES,
             limits=(

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from tests.zoo import tiny
-from udclib import UDCError, load_pretrained
+from udclib import UDCError, list_pretrained, load_pretrained
 from udclib.cli import main
 from udclib.export import export_onnx
 
@@ -36,8 +36,8 @@ def check_file(path, model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["dreudc-axon30", "sgsformer-toled"])
-def test_both_networks_of_the_zoo_export(name, tmp_path):
+@pytest.mark.parametrize("name", list_pretrained())
+def test_every_checkpoint_of_the_zoo_exports(name, tmp_path):
     with pytest.raises(SystemExit, match="0"):
         main(["export", name, "-o", str(tmp_path / "model.onnx")])
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]

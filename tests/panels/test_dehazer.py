@@ -29,6 +29,13 @@ def test_flat_colours_stay_and_white_stays_white_at_any_size(height, width, seed
     assert dehazer(seed)(lit)[lit == 1].min() > 1 - 1e-5
 
 
+def test_one_clipped_colour_is_not_taken_for_a_lamp():
+    skin = torch.tensor([1.0, 0.6, 0.4]).view(1, 3, 1, 1).expand(1, 3, 64, 64)
+    half_lit = torch.cat([skin, 0.2 * skin], 3)
+    haze = dehazer().estimate(half_lit)[1]
+    torch.testing.assert_close(haze, haze[:, :1] * skin[..., :1, :1])
+
+
 def test_the_veil_is_the_mixture_of_separable_gaussians():
     generator, network = torch.Generator().manual_seed(0), dehazer()
     light = torch.rand(2, 3, GRID_SIDE, GRID_SIDE, generator=generator)

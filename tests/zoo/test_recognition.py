@@ -58,7 +58,7 @@ def test_clean_photos_show_no_panel(version):
         torch.zeros(1, 3, 200, 200),
         torch.full((1, 3, 64, 900), 0.4),
         torch.rand(1, 3, 1, 1),
-        torch.rand(1, 3, 48, 48, generator=torch.Generator()),
+        torch.rand(1, 3, 64, 64, generator=torch.Generator()),
         torch.linspace(0, 1, 300).expand(1, 3, 200, 300),
     ],
 )
@@ -93,7 +93,7 @@ def test_real_validation_captures_are_recognised_also_as_jpeg(real_data):
             zfold3.append(recognise(pair.lq))
         else:
             assert recognise(pair.lq) == recognise(jpeg(pair.lq)) == CHECKPOINTS[pair.label]
-    assert zfold3.count(CHECKPOINTS["zfold3"]) >= 8 and zfold3.count(None) <= 2
+    assert zfold3.count(CHECKPOINTS["zfold3"]) == 12
 
 
 def test_a_turned_and_recoloured_poled_is_an_unknown_panel(real_data):
@@ -111,5 +111,5 @@ def test_the_recipe_writes_weights_that_load_and_scores(real_data, tmp_path):
     train_recogniser(
         real_data, tmp_path, minutes=0.03, batch_size=3, pool_size=64, workers=0, test_frames=2
     )
-    assert Recogniser.load(tmp_path / "recogniser.safetensors").head[0].weight.isfinite().all()
+    assert Recogniser.load(tmp_path / "recogniser.safetensors").head[1].weight.isfinite().all()
     assert json.loads((tmp_path / "scores.json").read_text())["steps"] > 0

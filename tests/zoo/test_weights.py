@@ -10,6 +10,7 @@ import udclib.zoo
 from tools.zoo_scores import measure
 from udclib import list_pretrained, load_pretrained, restore
 from udclib.io import read_image
+from udclib.panels import load_panel, simulate_pair
 
 FLOORS = {
     "sgsformer-toled": 32.2,
@@ -62,6 +63,16 @@ def test_with_no_model_given_the_axon_20_gains_and_a_colour_chart_is_only_develo
 @pytest.mark.parametrize("level", [0.0, 0.2, 1.0])
 def test_a_flat_colour_stays_flat(name, level):
     assert restore(torch.full((3, 192, 256), level), name).std((1, 2)).max() < 0.015
+
+
+@pytest.mark.parametrize("name", ["blind", "axon30", "zfold3"])
+def test_the_phone_checkpoints_gain_on_whole_frames_and_keep_lamps_white(name):
+    model = load_pretrained(f"dreudc-{name}")
+    assert all(score.psnr > score.input_psnr for score in model.card.scores if "crop" not in score.data)
+    scene = torch.full((1, 3, 256, 320), 0.05)
+    scene[..., 100:140, 120:200] = 30
+    capture, _ = simulate_pair(scene, load_panel("axon30"), generator=torch.Generator())
+    assert restore(capture, model)[..., 100:140, 120:200].min() > 0.95
 
 
 def test_the_weights_stay_under_25_mb():

@@ -73,10 +73,18 @@ class Dehazer(nn.Module):
             round_terms = torch.eye(len(_WIDTHS), device=shape.device).flatten()
             weights = (shape + 2 * round_terms).softmax(1).unflatten(1, (len(_WIDTHS), -1))
             excess = (local + level[..., None, None]).clamp(max=_MAX_LOG_EXCESS).exp()
-            excess = F.interpolate(excess, (GRID_SIDE, GRID_SIDE), mode="bilinear")
-            source = F.avg_pool2d(small, 2) + excess * F.avg_pool2d(saturation(small), 2)
+            source = self._unclipped(small, excess)
             # More than white would make lamps grey, and ring them with black.
             return strength[..., None, None], self._spread(source, weights).clamp(max=1)
+
+    def _unclipped(self, small: Tensor, excess: Tensor) -> Tensor:
+        """The light on the grid, with lamps made brighter by ``excess`` in their glow's colour."""
+        # Only white counts as clipped, or bright skin would get a cyan halo.
+        white = F.avg_pool2d(saturation(small.amin(1, keepdim=True)), 2)
+        light, blur = F.avg_pool2d(small, 2), self.blurs[2].float()
+        glow = blur @ (light * (1 - white)) @ blur.T + 1e-3
+        excess = F.interpolate(excess, (GRID_SIDE, GRID_SIDE), mode="bilinear")
+        return light + excess * white * glow / glow.mean(1, keepdim=True)
 
     def _spread(self, light: Tensor, weights: Tensor) -> Tensor:
         """The sum over i and j of ``weights[i, j] * blurs[i] @ light @ blurs[j].T``."""

@@ -6,23 +6,25 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
 from udclib.panels.draws import Draws
 from udclib.panels.scenes import Scenes
+from udclib.training.data.storing import as_stored
 from udclib.training.recognition.frames import Frames
 from udclib.training.recognition.sources import RealPair
 from udclib.zoo.recognition.network import LABELS
-from udclib.zoo.recognition.views import PATCH_SIDE, patches, thumbnail
+from udclib.zoo.recognition.views import GRID, PATCH_SIDE, overview, patches, spectra
 
 _FIXED_SCALE = ("toled", "poled")
 
 
 class Example(NamedTuple):
-    """Views in 8 bits. Arrays pass between processes without shared memory, which may be scarce."""
+    """Arrays pass between processes without shared memory, which may be scarce."""
 
-    patches: np.ndarray
+    spectra: np.ndarray
     thumbnail: np.ndarray
     label: int
 
@@ -38,17 +40,23 @@ class Examples(IterableDataset[Example]):
         self.draws = Draws.following(None)
         while True:
             frame, label = frames.draw()
-            shrink = label == "none" and self.draws.chance(0.25)
-            third = self._small_copy(frame) if shrink else self._crop(frame)
+            shrink = label not in _FIXED_SCALE and self.draws.chance(0.35)
+            third = self._small_copy(frame, label) if shrink else self._crop(frame)
             for image in (frame, self._crop(frame), third):
-                views = self._patches(image, label), thumbnail(image.clamp(0, 1))
-                fine, coarse = ((view.clamp(0, 1) * 255).round().byte().numpy() for view in views)
-                yield Example(fine, coarse, LABELS.index(label))
+                fine = spectra(self._stored(self._patches(image, label))).half()
+                coarse = (overview(image) * 255).round().byte()
+                yield Example(fine.numpy(), coarse.numpy(), LABELS.index(label))
 
-    def _small_copy(self, frame: Tensor) -> Tensor:
-        side = self.draws.log_uniform(PATCH_SIDE, 200)
-        size = [round(side * self.draws.uniform(1, 1.5)) for _ in range(2)]
-        return F.interpolate(frame, size, mode="area")
+    def _small_copy(self, frame: Tensor, label: str) -> Tensor:
+        most = min(frame.shape[2:]) / PATCH_SIDE
+        factor = self.draws.log_uniform(1, most if label == "none" else min(most, 3))
+        size = [round(side / factor) for side in frame.shape[2:]]
+        return F.interpolate(frame, size, mode="bicubic", antialias=True)
+
+    def _stored(self, squares: Tensor) -> Tensor:
+        quality = self.draws.randint(55, 98) if self.draws.chance(0.4) else None
+        sheet = rearrange(squares.clamp(0, 1), "(a b) c h w -> c (a h) (b w)", a=GRID)
+        return rearrange(as_stored(sheet, quality), "c (a h) (b w) -> (a b) c h w", a=GRID, b=GRID)
 
     def _crop(self, frame: Tensor) -> Tensor:
         tiny = self.draws.chance(0.08)
@@ -62,8 +70,10 @@ class Examples(IterableDataset[Example]):
     def _patches(self, image: Tensor, label: str) -> Tensor:
         """Now and then enlarged and grainy, as those of a frame with many more pixels are."""
         draws = self.draws
-        if label in _FIXED_SCALE or draws.chance(0.7 if label == "none" else 0.85):
+        if label in _FIXED_SCALE or draws.chance(0.75 if label == "none" else 0.8):
             return patches(image)
-        side = round(PATCH_SIDE / draws.log_uniform(1.2, 6 if label == "none" else 3))
-        enlarged = F.interpolate(patches(image, side).clamp(0, 1), PATCH_SIDE, mode="bicubic")
+        side = round(PATCH_SIDE / draws.log_uniform(1.2, 8 if label == "none" else 4))
+        enlarged = F.interpolate(patches(image, side), PATCH_SIDE, mode="bicubic")
+        if draws.chance(0.3):
+            return enlarged
         return enlarged + torch.randn_like(enlarged[:, :1]) * draws.log_uniform(1e-4, 0.015)

@@ -68,7 +68,7 @@ class Frames:
 
     def _on_rig(self, name: str) -> Tensor:
         draws = self.draws
-        size = _RIG_SIZE if draws.chance(0.25) else draws.choice(_SIZES)
+        size = _RIG_SIZE if draws.chance(0.15) else draws.choice(_SIZES)
         scene = self._monitor(self._scene(size, lights=0))
         encoding = self.families[name].typical().encoding
         return isp.encode(self._capture(isp.decode(scene, encoding), name), encoding)

@@ -19,10 +19,14 @@ from udclib.messages import tell
 from udclib.panels.draws import Draws
 from udclib.panels.image_files import read_stored
 from udclib.panels.scenes import Scenes
+from udclib.training.acceleration import choose_precision
+from udclib.training.data.storing import as_stored
+from udclib.training.model import dehazer_of
 from udclib.training.recognition.examples import Example, Examples
 from udclib.training.recognition.frames import Frames
 from udclib.training.recognition.pool import Pool
 from udclib.training.recognition.sources import RealPair, split_pairs, split_photos
+from udclib.zoo import load_pretrained
 from udclib.zoo.recognition import recognise
 from udclib.zoo.recognition.network import Recogniser
 
@@ -35,15 +39,19 @@ def train_recogniser(
     data: Path,
     output: Path,
     minutes: float = 4.0,
-    batch_size: int = 96,
+    batch_size: int = 48,
     pool_size: int = 20000,
     workers: int = 8,
     test_frames: int = 300,
     start_from: Path | None = None,
+    dehazer: str = "dreudc-blind",
     seed: int = 0,
     overwrite: bool = False,
 ) -> None:
-    """Train on DATA (photos/, hdr/, pairs/); write recogniser.safetensors and scores.json."""
+    """Train on DATA (photos/, hdr/, pairs/); write recogniser.safetensors and scores.json.
+
+    Without START_FROM, the layers that read the thumbnail start as those of DEHAZER.
+    """
     refuse_existing(output, overwrite)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(seed)
@@ -61,9 +69,11 @@ def train_recogniser(
         DataLoader(stream, None, num_workers=workers, collate_fn=_as_is, prefetch_factor=ahead)
     )
     pool = Pool(pool_size, Draws.following(None), device)
-    network = (Recogniser.load(start_from) if start_from else Recogniser()).to(device)
+    network = Recogniser.load(start_from) if start_from else Recogniser()
+    if start_from is None:
+        network.coarse.load_state_dict(dehazer_of(load_pretrained(dehazer)).reader.state_dict())
 
-    steps = _fit(network, examples, pool, 60 * minutes, batch_size)
+    steps = _fit(network.to(device), examples, pool, 60 * minutes, batch_size)
     del examples  # ends the workers
     network.save(output / "recogniser.safetensors")
     unseen = Frames(Scenes.load(held_out, device), [], torch.Generator().manual_seed(seed))
@@ -82,9 +92,9 @@ def _fit(
     network: Recogniser, examples: Iterator[Example], pool: Pool, seconds: float, batch_size: int
 ) -> int:
     device = pool.labels.device
-    on_gpu = device.type == "cuda"
+    dtype = choose_precision("auto", device)
     network.train().to(memory_format=torch.channels_last)
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=on_gpu)
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
     while pool.count < _REUSE * batch_size:
         pool.add(next(examples))
     start, steps = time.monotonic(), 0
@@ -93,9 +103,9 @@ def _fit(
             pool.add(next(examples))
         rate = min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
         optimiser.param_groups[0]["lr"] = _LEARNING_RATE * rate
-        patches, thumbnails, labels = pool.batch(batch_size)
-        with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu):
-            loss = F.cross_entropy(network(patches, thumbnails), labels)
+        spectra, thumbnails, labels = pool.batch(batch_size)
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            loss = F.cross_entropy(network(spectra, thumbnails), labels)
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
@@ -113,7 +123,7 @@ def _score(
     choices: dict[str, Counter[str]] = {}
 
     def note(kind: str, image: torch.Tensor) -> None:
-        stored = (image.clamp(0, 1) * 255).round() / 255
+        stored = as_stored(image[0].clamp(0, 1))[None]
         choices.setdefault(kind, Counter())[recognise(stored, network) or "no panel"] += 1
 
     for photo in photos:

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from udclib.isp.bayer import check_channels
 from udclib.zoo.recognition.network import LABELS, Recogniser
-from udclib.zoo.recognition.views import PATCH_SIDE, patches, thumbnail
+from udclib.zoo.recognition.views import PATCH_SIDE, overview, patches, spectra
 
 #: The best checkpoint for each panel.
 CHECKPOINTS = {
-    "toled": "dreudc-toled",
+    "toled": "sgsformer-toled",
     "poled": "dreudc-poled",
     "axon30": "dreudc-axon30",
     "zfold3": "dreudc-zfold3",
@@ -43,7 +43,7 @@ def recognise(image: Tensor, network: Recogniser | None = None) -> str | None:
 def panel_probabilities(image: Tensor, network: Recogniser | None = None) -> dict[str, float]:
     """The chances of ``"none"``, of each profile, and of an ``"unknown"`` panel. See `recognise`.
 
-    An image that is flat, or under 48 pixels on a side, holds no evidence and gets ``"none"``.
+    An image that is flat, or under 64 pixels on a side, holds no evidence and gets ``"none"``.
     """
     check_channels(image, 3, "An image to recognise")
     no_evidence = {label: float(label == "none") for label in LABELS}
@@ -52,13 +52,11 @@ def panel_probabilities(image: Tensor, network: Recogniser | None = None) -> dic
     network = network or _packaged()
     device = next(network.parameters()).device
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        fine, coarse = (
-            view(image).to(device).nan_to_num().clamp(0, 1) for view in (patches, thumbnail)
-        )
+        fine, coarse = spectra(patches(image)).to(device), overview(image).to(device)
         if coarse.std((1, 2)).max() < _MIN_CONTRAST:
             return no_evidence
         # Mirroring keeps a panel what it is, and the mean of two looks is steadier than one.
-        logits = network(torch.stack([fine, fine.flip(-1)]), torch.stack([coarse, coarse.flip(-1)]))
+        logits = network(torch.stack([fine, fine]), torch.stack([coarse, coarse.flip(-1)]))
     return dict(zip(LABELS, logits.mean(0).softmax(0).tolist(), strict=True))
 
 

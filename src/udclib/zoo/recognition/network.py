@@ -7,29 +7,33 @@ import torch
 from torch import Tensor, nn
 
 from udclib.atomic import atomic_file
+from udclib.isp import decode
+from udclib.panels.haze_evidence import HazeReader, convolutions
+from udclib.zoo.recognition.views import SPECTRA
 
 #: What the network's outputs stand for.
 LABELS = ("none", "toled", "poled", "axon30", "zfold3", "unknown")
-FORMAT_VERSION = "1"
-_WIDTHS = (32, 48, 48, 64, 64, 96)
+FORMAT_VERSION = "2"
 
 
 class Recogniser(nn.Module):
-    """Maps patches (B x N x 3 x h x w) and thumbnails (B x 3 x H x W) to B x ``LABELS`` logits."""
+    """Maps batches of `spectra` and of `overview` thumbnails to B x ``LABELS`` logits."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.fine, self.coarse = _tower(), _tower()
+        self.fine = convolutions(SPECTRA[0] + 2, (32, 1), (48, 2), (64, 2), (96, 2))
+        self.coarse = HazeReader(32)
         self.head = nn.Sequential(
-            nn.Linear(4 * _WIDTHS[-1], 128), nn.ReLU(), nn.Dropout(0.1), nn.Linear(128, len(LABELS))
+            nn.Dropout(0.1), nn.Linear(2 * 96 + 6 * 32, 128), nn.ReLU(), nn.Linear(128, len(LABELS))
         )
 
-    def forward(self, patches: Tensor, thumbnails: Tensor) -> Tensor:
-        fine = self.fine(_features(patches.flatten(0, 1))).mean((2, 3))
-        fine = fine.unflatten(0, patches.shape[:2])
-        coarse = self.coarse(_features(thumbnails))
-        pooled = fine.mean(1), fine.amax(1), coarse.mean((2, 3)), coarse.amax((2, 3))
-        return self.head(torch.cat(pooled, dim=1))
+    def forward(self, spectra: Tensor, thumbnails: Tensor) -> Tensor:
+        # A zero means another thing at each frequency, so the layers are told where they are.
+        along = torch.linspace(0, 2, SPECTRA[2], device=spectra.device).expand_as(spectra[:, :1])
+        placed = torch.cat([spectra, along, along.mT], 1)
+        fine = self.fine(placed.contiguous(memory_format=torch.channels_last))
+        coarse = self.coarse(decode(thumbnails, "srgb"))[1]
+        return self.head(torch.cat([fine.mean((2, 3)), fine.amax((2, 3)), coarse], dim=1))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights in 16 bits."""
@@ -47,19 +51,3 @@ class Recogniser(nn.Module):
             network = cls().float()
         network.load_state_dict(safetensors.torch.load_file(path))
         return network.eval()
-
-
-def _features(image: Tensor) -> Tensor:
-    """Each value's level, and its contrast, which stays visible in dark and hazy images."""
-    centred = image - image.mean((2, 3), keepdim=True)
-    contrast = centred / (centred.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.01)
-    features = torch.cat([(image + 0.03).log() + 1, contrast], dim=1)
-    return features.contiguous(memory_format=torch.channels_last)
-
-
-def _tower() -> nn.Sequential:
-    layers = nn.Sequential()
-    for before, after, stride in zip((6, *_WIDTHS[:-1]), _WIDTHS, (1, 2, 2, 1, 2, 2), strict=True):
-        layers.append(nn.Conv2d(before, after, 3, stride, 1, bias=False))
-        layers.extend([nn.BatchNorm2d(after), nn.ReLU(inplace=True)])
-    return layers

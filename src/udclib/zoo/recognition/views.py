@@ -1,40 +1,48 @@
 """The two looks that the recogniser takes at an image. Both cost little at any size."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-PATCH_SIDE = 48
-PATCHES = 12
-THUMBNAIL_SIDE = 160
-_GRID = 10
-_PLAIN_PATCHES = 3
+from udclib.panels.haze_evidence import THUMBNAIL_SIDE, thumbnail
+
+PATCH_SIDE = 64
+GRID = 8
+#: The shape of the result of `spectra`.
+SPECTRA = (10, PATCH_SIDE // 2 + 1, PATCH_SIDE // 2 + 1)
+_ROUNDING_POWER = 1 / 12 / 255**2
 
 
-def thumbnail(image: Tensor) -> Tensor:
-    """The whole frame (1 x 3 x H x W) squeezed into a square, which shows haze and flare."""
+def overview(image: Tensor) -> Tensor:
+    """The thumbnail of a frame (1 x 3 x H x W), which shows haze and flare."""
     steps = [max(side // (4 * THUMBNAIL_SIDE), 1) for side in image.shape[-2:]]
-    sparse = image[..., :: steps[0], :: steps[1]].float()
-    return F.interpolate(sparse, THUMBNAIL_SIDE, mode="bilinear", antialias=True)[0]
+    return thumbnail(image[..., :: steps[0], :: steps[1]].float().nan_to_num().clamp(0, 1))[0]
 
 
 def patches(image: Tensor, side: int = PATCH_SIDE) -> Tensor:
-    """Squares at the image's own resolution, ``PATCHES`` x 3 x ``side`` x ``side``.
-
-    Most are the sharpest of a grid, since one crisp edge anywhere rules out a panel's blur. The
-    rest are plainer, and show the noise.
-    """
-    rows, columns = (_grid_indices(length, side, image.device) for length in image.shape[-2:])
-    grid = image[0][:, rows[:, None, :, None], columns[None, :, None, :]].float()
-    grid = grid.flatten(1, 2).transpose(0, 1)
-    coarse = F.avg_pool2d(grid.mean(1, keepdim=True), 2)
-    detail = sum(coarse.diff(dim=axis).square().mean((1, 2, 3)) for axis in (2, 3))
-    order = torch.as_tensor(detail).argsort(descending=True, stable=True)
-    step = len(order) // (_PLAIN_PATCHES + 1)
-    return grid[torch.cat([order[: PATCHES - _PLAIN_PATCHES], order[step::step]])]
-
-
-def _grid_indices(length: int, side: int, device: torch.device) -> Tensor:
+    """A grid of squares at the image's own resolution, ``GRID**2`` x 3 x ``side`` x ``side``."""
     # Starts are multiples of 16, so that JPEG blocks lie alike in every patch.
-    starts = torch.arange(_GRID, device=device) * (length - side) // (_GRID - 1) // 16 * 16
-    return starts[:, None] + torch.arange(side, device=device)
+    rows, columns = (
+        [index * (length - side) // (GRID - 1) // 16 * 16 for index in range(GRID)]
+        for length in image.shape[-2:]
+    )
+    squares = [image[0, :, y : y + side, x : x + side] for y in rows for x in columns]
+    return torch.stack(squares).float().nan_to_num_().clamp_(0, 1)
+
+
+def spectra(squares: Tensor) -> Tensor:
+    """Summaries of the log power spectra of `patches`, for brightness and two colour differences.
+
+    Scenes differ little in these, and a panel multiplies each by its own response: the zeros of a
+    blur, the ripples of diffraction orders, and a floor of noise. Mirroring does not change them.
+    """
+    red, green, blue = (squares - squares.mean((2, 3), keepdim=True)).unbind(1)
+    colours = torch.stack([(red + 2 * green + blue) / 4, red - blue, green - (red + blue) / 2], 1)
+    places = (torch.arange(PATCH_SIDE, device=squares.device) + 0.5) / PATCH_SIDE
+    taper = 2**0.5 * torch.sin(torch.pi * places)
+    waves = torch.fft.rfft2(colours * (taper[:, None] * taper), norm="ortho")
+    power = waves.real**2 + waves.imag**2
+    power = (power + power.flip(2).roll(1, 2))[:, :, : SPECTRA[1]] / 2 + _ROUNDING_POWER
+    # Against its own coarse detail, a faint patch counts as much as a bold one.
+    relative = power / (power[:, :1, 1:6, 1:6].mean((2, 3), keepdim=True) + 1e-3)
+    logs = [power.mean(0).log() + 7, power.log().mean(0) + 9, relative.mean(0).log() + 5]
+    return torch.cat([*logs, relative[:, :1].amax(0).log() + 2]) / 3
