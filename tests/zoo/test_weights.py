@@ -68,7 +68,9 @@ def test_a_flat_colour_stays_flat(name, level):
 @pytest.mark.parametrize("name", ["blind", "axon30", "zfold3"])
 def test_the_phone_checkpoints_gain_on_whole_frames_and_keep_lamps_white(name):
     model = load_pretrained(f"dreudc-{name}")
-    assert all(score.psnr > score.input_psnr for score in model.card.scores if "crop" not in score.data)
+    assert all(
+        score.psnr > score.input_psnr for score in model.card.scores if "crop" not in score.data
+    )
     scene = torch.full((1, 3, 256, 320), 0.05)
     scene[..., 100:140, 120:200] = 30
     capture, _ = simulate_pair(scene, load_panel("axon30"), generator=torch.Generator())

@@ -1,5 +1,6 @@
 """Sensor noise: made on the mosaic, and correlated by demosaicing."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from udclib import isp
 from udclib.schema import Range
 
 Level = Annotated[float, Range(0, 1)]
+_BAND_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,28 @@ class Noise:
         self, signal: Tensor, cfa: isp.CFA, generator: torch.Generator | None = None
     ) -> Tensor:
         """Draw the noise (B x 1 x H x W) of a mosaic that is exposed to the RGB ``signal``."""
-        spread = isp.mosaic(self.variance(signal), cfa).sqrt()
-        device = spread.device if generator is None else generator.device
-        return spread * torch.randn(spread.shape, generator=generator, device=device).to(spread)
+        return self._draw(self._spread(signal, cfa, math.inf), generator)
 
-    def on_rgb(self, signal: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """Draw the noise (B x 3 x H x W) that is left after demosaicing."""
-        return self._demosaic(self.on_mosaic(signal, "RGGB", generator))
+    def on_rgb(
+        self, signal: Tensor, generator: torch.Generator | None = None, clip: float = math.inf
+    ) -> Tensor:
+        """Draw the noise (B x 3 x H x W) that is left after demosaicing.
+
+        A photosite holds no more light than ``clip``.
+        """
+        return self._demosaic(self._draw(self._spread(signal, "RGGB", clip), generator))
+
+    def _spread(self, signal: Tensor, cfa: isp.CFA, clip: float) -> Tensor:
+        """The standard deviation at each photosite, in bands that spare full-size temporaries."""
+        rows = 2 * max(_BAND_VALUES // signal[:, :, 0].numel(), 1) if signal.is_cpu else None
+        bands = signal.split(rows or signal.shape[2], 2)
+        variances = (isp.mosaic(self.variance(band.clamp(max=clip)), cfa) for band in bands)
+        return torch.cat([variance.sqrt() for variance in variances], 2)
+
+    @staticmethod
+    def _draw(spread: Tensor, generator: torch.Generator | None) -> Tensor:
+        device = spread.device if generator is None else generator.device
+        return torch.randn(spread.shape, generator=generator, device=device).to(spread).mul_(spread)
 
     def spectrum(self, level: Tensor, size: int) -> Tensor:
         """The RGB noise's cross-spectrum (size x size x 3 x 3) on a flat colour ``level`` (3)."""

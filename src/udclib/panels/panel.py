@@ -105,7 +105,7 @@ class Panel:
             return sharp
         cells = self.veil.to_cells(sharp)
         haze = self.haze(cells, scene.shape[-2:] == self.frame_size)
-        return sharp + self.veil.to_pixels(haze(cells), sharp)
+        return self.veil.to_pixels(haze(cells), sharp).add_(sharp)
 
     def expose(self, scene: Tensor) -> Tensor:
         """The capture of linear light (B x 3 x H x W) before noise and clipping."""

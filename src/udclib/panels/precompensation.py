@@ -91,7 +91,7 @@ class Precompensation(nn.Module):
                 previous, ratio = ratio, 1 / (2 * centre / radius - ratio)
                 step = ratio * previous * step + 2 * ratio / radius * residual
             sharp = sharp + step
-        return panel.veil.to_pixels(-haze(sharp), light) + light
+        return panel.veil.to_pixels(-haze(sharp), light).add_(light)
 
 
 def _as_averaged(cells: Tensor, cell: int) -> Tensor:

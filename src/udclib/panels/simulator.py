@@ -44,11 +44,11 @@ def simulate(
         signal = panel.to(scene.device).expose(light)
         if cfa is None:
             # A scene is a finished picture, so only the noise goes through the demosaicer.
-            capture = signal + panel.noise.on_rgb(signal.clamp(max=clip), generator)
+            capture = panel.noise.on_rgb(signal, generator, clip).add_(signal)
         else:
             signal = signal / on_device(white_balance, scene.device)[:, None, None]
             capture = isp.mosaic(signal, cfa) + panel.noise.on_mosaic(signal, cfa, generator)
-    return capture.clamp(0, clip)
+    return capture.clamp_(0, clip)
 
 
 def simulate_pair(
