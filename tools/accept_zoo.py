@@ -72,12 +72,12 @@ PSEUDO_RAW = (
 CHECKPOINTS = {
     "dreudc-blind": (
         Card(
-            "DREUDC behind a dehazer, for a panel that is not known. `udclib adapt` starts from it.",
+            "DREUDC behind a dehazer, for an unknown panel. `udclib adapt` starts from it.",
             TERMS,
             PHONE_SOURCES,
             limits=(
                 *PHONE_LIMITS,
-                "It must guess the haze and the blur, so it gains less than a model from two pairs.",
+                "It must guess the haze and blur, so it gains less than an adapted model.",
             ),
         ),
         [ZFOLD3, AXON20, AXON30_CROP, ZFOLD3_CROP, "13 unseen photos through the random family"],

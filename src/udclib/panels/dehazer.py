@@ -35,7 +35,7 @@ class Dehazer(nn.Module):
 
     A small network reads a thumbnail and gives the strength, the veil as a mixture of 36 separable
     Gaussians, and the ``excess`` light that clipping has hidden. It draws nothing itself: flat
-    colours stay as they are, and white stays white.
+    colours that are clear of clipping stay as they are, and white stays white.
 
     :param width: Channels of the network's first layer.
     """
