@@ -8,11 +8,11 @@ from torch import Tensor
 from udclib.kernels.switch import is_tracing
 from udclib.panels.convolution import fast_length
 from udclib.panels.detail import radial_frequencies
+from udclib.panels.noise import ROUNDING_VARIANCE
 from udclib.panels.panel import Panel
 
 _GRID = 128
 _MISFIT = 0.02  # the error that the core's response is assumed to have, against its gain
-_ROUNDING_VARIANCE = 1 / 12 / 255**2
 _MAX_TAPS = 600
 _TAP_COST = 1e-6  # the share of the energy that a tap must add
 _BLOCK = 4
@@ -33,7 +33,7 @@ def design_filter(panel: Panel) -> Tensor:
     response = frequency_response(panel.core / gain[:, None, None], _GRID).permute(1, 2, 0)
     scene = panel.detail.spectrum(_GRID).double()
     noise = panel.noise.spectrum(panel.detail.level * panel.transmittance, _GRID)
-    noise = (noise + _ROUNDING_VARIANCE * torch.eye(3)) / (gain[:, None] * gain)
+    noise = (noise + ROUNDING_VARIANCE * torch.eye(3)) / (gain[:, None] * gain)
     misfit = _MISFIT**2 * scene.diagonal(0, 2, 3).diag_embed()
     mixing = panel.mix(torch.eye(3).double()[..., None, None])[..., 0, 0].T
     transfer = response[..., None] * mixing

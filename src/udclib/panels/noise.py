@@ -11,6 +11,8 @@ from udclib import isp
 from udclib.schema import Range
 
 Level = Annotated[float, Range(0, 1)]
+#: What rounding to 8 bits adds to the variance.
+ROUNDING_VARIANCE = 1 / 12 / 255**2
 _BAND_VALUES = 1 << 18
 
 
@@ -40,7 +42,7 @@ class Noise:
         self, signal: Tensor, cfa: isp.CFA, generator: torch.Generator | None = None
     ) -> Tensor:
         """Draw the noise (B x 1 x H x W) of a mosaic that is exposed to the RGB ``signal``."""
-        return self._draw(self._spread(signal, cfa, math.inf), generator)
+        return self._draw(signal, cfa, math.inf, generator)
 
     def on_rgb(
         self, signal: Tensor, generator: torch.Generator | None = None, clip: float = math.inf
@@ -49,17 +51,16 @@ class Noise:
 
         A photosite holds no more light than ``clip``.
         """
-        return self._demosaic(self._draw(self._spread(signal, "RGGB", clip), generator))
+        return self._demosaic(self._draw(signal, "RGGB", clip, generator))
 
-    def _spread(self, signal: Tensor, cfa: isp.CFA, clip: float) -> Tensor:
-        """The standard deviation at each photosite, in bands that spare full-size temporaries."""
-        rows = 2 * max(_BAND_VALUES // signal[:, :, 0].numel(), 1) if signal.is_cpu else None
-        bands = signal.split(rows or signal.shape[2], 2)
+    def _draw(
+        self, signal: Tensor, cfa: isp.CFA, clip: float, generator: torch.Generator | None
+    ) -> Tensor:
+        # Bands of even height keep the Bayer phase, and spare a CPU full-size temporaries.
+        rows = 2 * max(_BAND_VALUES // signal[:, :, 0].numel(), 1)
+        bands = signal.split(rows, 2) if signal.is_cpu else (signal,)
         variances = (isp.mosaic(self.variance(band.clamp(max=clip)), cfa) for band in bands)
-        return torch.cat([variance.sqrt() for variance in variances], 2)
-
-    @staticmethod
-    def _draw(spread: Tensor, generator: torch.Generator | None) -> Tensor:
+        spread = torch.cat([variance.sqrt() for variance in variances], 2)
         device = spread.device if generator is None else generator.device
         return torch.randn(spread.shape, generator=generator, device=device).to(spread).mul_(spread)
 

@@ -51,6 +51,11 @@ def simulate(
     return capture.clamp_(0, clip)
 
 
+def clipping_level(encoding: isp.Encoding) -> float:
+    """The most light that an RGB file in ``encoding`` holds."""
+    return HDR_CLIP if encoding == "reinhard" else 1.0
+
+
 def simulate_pair(
     scene: Tensor,
     panel: Panel,
@@ -68,7 +73,7 @@ def simulate_pair(
     ``tone(clip(X conv k + n))``, with the clip at 500. With ``cfa`` both are linear mosaics.
     """
     encoding = encoding or panel.encoding
-    clip = HDR_CLIP if encoding == "reinhard" and cfa is None else 1.0
+    clip = clipping_level(encoding) if cfa is None else 1.0
     capture = simulate(
         scene,
         panel,

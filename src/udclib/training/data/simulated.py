@@ -11,13 +11,12 @@ from torch import Tensor
 
 from udclib.datasets import Pair
 from udclib.isp import encode
-from udclib.isp.transfer import HDR_CLIP
 from udclib.panels import Noise, Panel
 from udclib.panels.draws import Draws
 from udclib.panels.family import PanelFamily
 from udclib.panels.haze_evidence import gaussian_blurs
 from udclib.panels.scenes import Scenes
-from udclib.panels.simulator import simulate
+from udclib.panels.simulator import clipping_level, simulate
 from udclib.training.data.frames import Frame, make_frame
 from udclib.training.data.storing import as_stored
 from udclib.training.recipe import Simulated
@@ -133,7 +132,7 @@ class SimulatedSource:
         encoding = self.settings.encoding or panel.encoding
         share = self.settings.shoulder_share
         curve = "reinhard" if share and Draws.following(generator).chance(share) else encoding
-        clip = HDR_CLIP if curve == "reinhard" else 1.0
+        clip = clipping_level(curve)
         capture = simulate(scene, panel, clip=clip, generator=generator)
         both = encode(torch.cat([capture, self._wanted(scene, panel).clamp(0, clip)]), curve)
         if shrink > 1:

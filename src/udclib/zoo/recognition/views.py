@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from udclib.panels.haze_evidence import THUMBNAIL_SIDE, thumbnail
+from udclib.panels.noise import ROUNDING_VARIANCE
 
 PATCH_SIDE = 64
 GRID = 8
 #: The shape of the result of `spectra`.
 SPECTRA = (10, PATCH_SIDE // 2 + 1, PATCH_SIDE // 2 + 1)
-_ROUNDING_POWER = 1 / 12 / 255**2
 
 
 def overview(image: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ def spectra(squares: Tensor) -> Tensor:
     taper = 2**0.5 * torch.sin(torch.pi * places)
     waves = torch.fft.rfft2(colours * (taper[:, None] * taper), norm="ortho")
     power = waves.real**2 + waves.imag**2
-    power = (power + power.flip(2).roll(1, 2))[:, :, : SPECTRA[1]] / 2 + _ROUNDING_POWER
+    power = (power + power.flip(2).roll(1, 2))[:, :, : SPECTRA[1]] / 2 + ROUNDING_VARIANCE
     # Against its own coarse detail, a faint patch counts as much as a bold one.
     relative = power / (power[:, :1, 1:6, 1:6].mean((2, 3), keepdim=True) + 1e-3)
     logs = [power.mean(0).log() + 7, power.log().mean(0) + 9, relative.mean(0).log() + 5]
