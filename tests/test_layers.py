@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 def test_no_part_imports_one_above_it():
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
     order = re.findall(r"^\| `(\w+)(?:/|\.py)` \|", page, re.MULTILINE)
-    package, upward = ROOT / "src/udclib", []
+    package, upward = ROOT / "udclib", []
     for file in package.rglob("*.py"):
         own = file.relative_to(package).parts[0].removesuffix(".py")
         if own not in order:

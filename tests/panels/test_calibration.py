@@ -15,9 +15,9 @@ from udclib.isp import encode, mosaic
 from udclib.panels import Patterns, calibrate, load_panel, simulate
 from udclib.panels.calibration.frames import Frame
 from udclib.panels.calibration.spectra import noise_band, sample_noise
-from udclib.panels.captures import shift_image
-from udclib.panels.deblurring import frequency_response
+from udclib.panels.capture.alignment import shift_image
 from udclib.panels.detail import radial_frequencies
+from udclib.panels.inverse.deblurring import frequency_response
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from udclib import UDCError, load_pretrained
 from udclib.isp import Domain
 from udclib.panels import Dehazer, Precompensation, load_family, load_panel
-from udclib.panels.haze_evidence import GRID_SIDE
+from udclib.panels.inverse.haze_evidence import GRID_SIDE
 from udclib.zoo import Restorer, model_card
 
 

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from udclib.panels.deblurring import apply_filter
 from udclib.panels.enlarging import enlarge
+from udclib.panels.inverse.deblurring import apply_filter
 
 SIDES, REACH = st.integers(1, 300), st.integers(0, 20)
 

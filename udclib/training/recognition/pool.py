@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from udclib.panels.draws import Device, Draws, on_device
-from udclib.panels.haze_evidence import THUMBNAIL_SIDE
+from udclib.panels.inverse.haze_evidence import THUMBNAIL_SIDE
 from udclib.training.recognition.examples import Example
 from udclib.zoo.recognition.views import SPECTRA
 

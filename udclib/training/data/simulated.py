@@ -13,10 +13,10 @@ from udclib.datasets import Pair
 from udclib.isp import encode
 from udclib.panels import Noise, Panel
 from udclib.panels.draws import Draws
-from udclib.panels.family import PanelFamily
-from udclib.panels.haze_evidence import gaussian_blurs
+from udclib.panels.inverse.haze_evidence import gaussian_blurs
 from udclib.panels.scenes import Scenes
-from udclib.panels.simulator import clipping_level, simulate
+from udclib.panels.simulation.family import PanelFamily
+from udclib.panels.simulation.simulator import clipping_level, simulate
 from udclib.training.data.frames import Frame, make_frame
 from udclib.training.data.storing import as_stored
 from udclib.training.recipe import Simulated

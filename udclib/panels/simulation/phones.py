@@ -3,9 +3,15 @@
 import os
 from dataclasses import replace
 
-from udclib.panels.family import MeasuredFamily, MixedFamily, PanelFamily, PanelRange, Shading
 from udclib.panels.panel import Panel
 from udclib.panels.psf import is_psf_file, panel_from_psf, read_psf
+from udclib.panels.simulation.family import (
+    MeasuredFamily,
+    MixedFamily,
+    PanelFamily,
+    PanelRange,
+    Shading,
+)
 
 _AXON30 = PanelRange(
     scale=(0.7, 1.45),

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from udclib.atomic import atomic_file, refuse_existing
 from udclib.panels.calibration.spectra import NOISE_TILE, NoiseSample, noise_band
-from udclib.panels.deblurring import frequency_response
+from udclib.panels.inverse.deblurring import frequency_response
 from udclib.panels.panel import Panel
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from udclib.atomic import atomic_file
 from udclib.isp import decode
-from udclib.panels.haze_evidence import HazeReader, convolutions
+from udclib.panels.inverse.haze_evidence import HazeReader, convolutions
 from udclib.zoo.recognition.views import SPECTRA
 
 #: What the network's outputs stand for.

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from udclib.errors import UDCError
 from udclib.panels.bending import softness
-from udclib.panels.deblurring import apply_filter, design_filter
-from udclib.panels.dehazer import Dehazer
+from udclib.panels.inverse.deblurring import apply_filter, design_filter
+from udclib.panels.inverse.dehazer import Dehazer
 from udclib.panels.panel import Panel, add_levels
 
 _HAZE_TOLERANCE = 3e-3  # of the first guess's error

@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from udclib import io, isp
 from udclib.evaluation import psnr
-from udclib.panels.phones import load_family
-from udclib.panels.simulator import simulate
+from udclib.panels.simulation.phones import load_family
+from udclib.panels.simulation.simulator import simulate
 from udclib.pipeline import restore
 
 PANEL, MODEL = "axon30", "dreudc-axon30"

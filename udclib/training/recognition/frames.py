@@ -11,10 +11,10 @@ from udclib import isp
 from udclib.isp.transfer import HDR_CLIP
 from udclib.panels.convolution import convolve
 from udclib.panels.draws import Draws, on_device
-from udclib.panels.family import MixedFamily, PanelRange
-from udclib.panels.phones import UNMEASURED, load_family
 from udclib.panels.scenes import Scenes
-from udclib.panels.simulator import simulate
+from udclib.panels.simulation.family import MixedFamily, PanelRange
+from udclib.panels.simulation.phones import UNMEASURED, load_family
+from udclib.panels.simulation.simulator import simulate
 from udclib.training.recognition.sources import RealPair
 
 _SIZES = ((256, 256), (448, 320), (320, 448), (576, 576), (512, 768), (896, 896))

@@ -24,8 +24,8 @@ from udclib.panels.calibration.preparation import (
 )
 from udclib.panels.calibration.result import Calibration
 from udclib.panels.calibration.spectra import sample_noise
+from udclib.panels.inverse.precompensation import Precompensation
 from udclib.panels.panel import Panel
-from udclib.panels.precompensation import Precompensation
 
 _SHOWN_RESIDUALS = 2
 _LEAST_TRANSMITTANCE = 1e-4

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from udclib.panels.haze_evidence import THUMBNAIL_SIDE, thumbnail
+from udclib.panels.inverse.haze_evidence import THUMBNAIL_SIDE, thumbnail
 from udclib.panels.noise import ROUNDING_VARIANCE
 
 PATCH_SIDE = 64

@@ -7,7 +7,7 @@ from typing import Any
 
 from udclib.errors import UDCError
 from udclib.isp import Domain
-from udclib.panels.dehazer import DehazerConfig
+from udclib.panels.inverse.dehazer import DehazerConfig
 from udclib.schema import parse
 from udclib.zoo.card import Card
 

@@ -9,7 +9,13 @@ from torch import Tensor, nn
 
 from udclib.isp.bayer import check_channels
 from udclib.panels.enlarging import enlarge
-from udclib.panels.haze_evidence import GRID_SIDE, HazeReader, gaussian_blurs, saturation, thumbnail
+from udclib.panels.inverse.haze_evidence import (
+    GRID_SIDE,
+    HazeReader,
+    gaussian_blurs,
+    saturation,
+    thumbnail,
+)
 from udclib.schema import Range, parse
 
 _WIDTHS = (0.8, 1.8, 4.0, 9.0, 20.0, 50.0)  # of the veil's terms, in cells of the grid

@@ -13,7 +13,7 @@ from udclib.errors import UDCError
 from udclib.isp import Domain, Encoding, decode
 from udclib.messages import tell
 from udclib.panels.calibration.frames import Frame, enlarge, grow, shrink
-from udclib.panels.captures import check_pair, measure_shift, shift_image
+from udclib.panels.capture.alignment import check_pair, measure_shift, shift_image
 
 MIN_SIDE = 96
 _MAX_PIXELS = 30e6  # more add time and memory, and nothing to the fit

@@ -6,7 +6,7 @@ from pathlib import Path
 from udclib.errors import UDCError
 from udclib.panels.panel import Panel
 from udclib.panels.panel_file import read_panel
-from udclib.panels.phones import FAMILIES
+from udclib.panels.simulation.phones import FAMILIES
 
 MEASURED_PROFILES = ("toled", "poled")
 PROFILES = (*MEASURED_PROFILES, "axon30", "zfold3")

@@ -20,13 +20,13 @@ from udclib.io import (
     write_image,
 )
 from udclib.messages import progress_bar
-from udclib.panels.family import PanelFamily
 from udclib.panels.image_files import expand_folders, to_linear
 from udclib.panels.lights import add_lights, boost_highlights
 from udclib.panels.panel import Panel
-from udclib.panels.phones import load_family
 from udclib.panels.scenes import auto_expose
-from udclib.panels.simulator import simulate_pair
+from udclib.panels.simulation.family import PanelFamily
+from udclib.panels.simulation.phones import load_family
+from udclib.panels.simulation.simulator import simulate_pair
 
 PathLike = str | os.PathLike[str]
 

@@ -1,0 +1,1 @@
+"""Tools for the rig: aligning and checking captures, and measuring a point light."""

@@ -1,0 +1,1 @@
+"""Undoing a panel: the whole-frame stages that come before a network."""

@@ -1,0 +1,1 @@
+"""Making captures from clean scenes: optics, ranges of panels, and the sensor."""
