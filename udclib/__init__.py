@@ -1,14 +1,21 @@
-"""Restore photos taken through a phone's display (under-display cameras)."""
+"""Restore photos taken through a phone's display (under-display cameras).
+
+Every call and every part, such as ``udclib.blocks``, loads on first use, so that importing the
+package does not load PyTorch.
+"""
 
 import importlib
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from udclib.errors import UDCError
 
 if TYPE_CHECKING:
     from udclib.adaptation import adapt
+    from udclib.evaluation import evaluate
     from udclib.panels import calibrate
     from udclib.pipeline import restore, restore_files
+    from udclib.training import train
     from udclib.zoo import list_pretrained, load_pretrained
 
 __version__ = "0.1.0"
@@ -16,28 +23,37 @@ __all__ = [
     "UDCError",
     "adapt",
     "calibrate",
+    "evaluate",
     "list_pretrained",
     "load_pretrained",
     "restore",
     "restore_files",
+    "train",
 ]
 
-# Looked up on first use, so that importing the package does not load PyTorch.
 _HOMES = {
-    "adapt": "udclib.adaptation",
-    "calibrate": "udclib.panels",
-    "list_pretrained": "udclib.zoo",
-    "load_pretrained": "udclib.zoo",
-    "restore": "udclib.pipeline",
-    "restore_files": "udclib.pipeline",
+    "adapt": "adaptation",
+    "calibrate": "panels",
+    "evaluate": "evaluation",
+    "list_pretrained": "zoo",
+    "load_pretrained": "zoo",
+    "restore": "pipeline",
+    "restore_files": "pipeline",
+    "train": "training",
 }
 
 
+def _parts() -> list[str]:
+    return [part.name for part in pkgutil.iter_modules(__path__) if not part.name.startswith("_")]
+
+
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'udclib' has no attribute '{name}'")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"udclib.{_HOMES[name]}"), name)
+    if name in _parts():
+        return importlib.import_module(f"udclib.{name}")
+    raise AttributeError(f"module 'udclib' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    return sorted({*__all__, *_parts(), "__version__"})

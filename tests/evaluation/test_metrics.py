@@ -9,7 +9,7 @@ from skimage import data
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from udclib import UDCError
-from udclib.evaluation import Protocol, Scorer, psnr, ssim
+from udclib.evaluation import Protocol, Scorer, lamp_zone, psnr, ssim
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +71,17 @@ def test_gains_are_fitted_on_the_scored_pixels_only(pair):
     image[:, 100:200, 100:200], mask[100:200, 100:200] = 1, False
     assert Scorer(match_gain=True)(image, truth, mask)["psnr"] > 100
     assert Scorer()(image, truth, mask)["psnr"] < 15
+
+
+@given(st.integers(1, 200), st.integers(1, 200), st.integers(0, 3))
+def test_the_zone_near_lamps_is_a_square_around_each_white_pixel(height, width, lamps):
+    capture, expected = torch.full((3, height, width), 0.969), np.zeros((height, width), bool)
+    capture[:2] = 1  # bright yellow is no lamp
+    for y, x in np.random.default_rng(height).integers((height, width), size=(lamps, 2)):
+        capture[2, y, x] = 0.971
+        expected[max(y - 64, 0) : y + 65, max(x - 64, 0) : x + 65] = True
+    assert np.array_equal(lamp_zone(capture), expected)
+    assert np.array_equal(lamp_zone(torch.stack([capture * 0, capture]))[1], expected)
 
 
 def test_losses_have_gradients_and_ignore_autocast():

@@ -4,6 +4,7 @@ from udclib.evaluation.complexity import count_macs, count_parameters
 from udclib.evaluation.metrics import psnr, ssim, ssim_map
 from udclib.evaluation.perceptual import DISTS, LPIPS
 from udclib.evaluation.protocols import PROTOCOLS, Protocol
+from udclib.evaluation.region import lamp_zone
 from udclib.evaluation.results import Evaluation, ImageScores
 from udclib.evaluation.run import evaluate
 from udclib.evaluation.scoring import Scorer
@@ -21,6 +22,7 @@ __all__ = [
     "count_macs",
     "count_parameters",
     "evaluate",
+    "lamp_zone",
     "psnr",
     "ssim",
     "ssim_map",

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -16,8 +17,21 @@ def shrink(image: Tensor, size: tuple[int, ...]) -> Tensor:
     """Area-average B x C x H x W to ``size``."""
     if image.shape[-2:] == size:
         return image
-    # Pooling from channels-last photos is fast as it is; only the small result is reordered.
-    return F.interpolate(image, size, mode="area").contiguous()
+    try:
+        # Pooling from channels-last photos is fast as it is; only the small result is reordered.
+        return F.interpolate(image, size, mode="area").contiguous()
+    except RuntimeError:  # Apple's GPUs pool only where each side is a multiple of the new one
+        return _average_windows(_average_windows(image, size[0]).mT, size[1]).mT.contiguous()
+
+
+def _average_windows(image: Tensor, count: int) -> Tensor:
+    """Adaptive average pooling of the rows: ``count`` windows, which share the rows they cut."""
+    height = image.shape[2]
+    edges = torch.arange(count + 1, device=image.device)[:, None] * height
+    first, stop = edges[:-1] // count, (edges[1:] + count - 1) // count
+    rows = first + torch.arange(height // count + 2, device=image.device)
+    windows = image[:, :, rows.clamp(max=height - 1)]
+    return windows.masked_fill_((rows >= stop)[..., None], 0).sum(3) / (stop - first)
 
 
 def brighten(image: Tensor) -> Tensor:
