@@ -60,20 +60,25 @@ class Dehazer(nn.Module):
         for parameter in (*self.veil.parameters(), *self.excess.parameters()):
             nn.init.zeros_(parameter)
 
-    def forward(self, capture: Tensor) -> Tensor:
+    def forward(self, capture: Tensor, reading: Tensor | None = None) -> Tensor:
+        """Dehaze ``capture``. A ``reading`` (see :meth:`read`) replaces the frame's own."""
         check_channels(capture, 3, "A capture to dehaze")
         light = capture.float()
-        strength, haze = self.estimate(light)
+        strength, haze = self.estimate(light, reading)
         return enlarge(-strength * haze, light.shape[2:]).addcmul_(light, 1 + strength)
 
-    def estimate(self, capture: Tensor) -> tuple[Tensor, Tensor]:
+    def read(self, capture: Tensor) -> Tensor:
+        """The numbers that describe the veil, B x n. Those of one camera may be averaged."""
+        return self._reading(self.reader(thumbnail(capture).clamp(0, 1))[1])
+
+    def estimate(self, capture: Tensor, reading: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The strength for each colour, B x 3 x 1 x 1, and the spread light on a square grid."""
         small = thumbnail(capture).clamp(0, 1)
         near, summary = self.reader(small)
-        numbers = self.veil(F.relu(self.hidden(summary))).float()
+        reading = self._reading(summary) if reading is None else reading
         local = self.excess(near).float()
         with torch.autocast(capture.device.type, enabled=False):
-            shape, overall, tint, level = numbers.split([_TERMS, 1, 3, 1], 1)
+            shape, overall, tint, level = reading.split([_TERMS, 1, 3, 1], 1)
             # The offsets make an untrained network start from a round veil of middling strength.
             strength = _MAX_STRENGTH * (overall - 1.4).sigmoid() * (1 + _MAX_TINT * tint.tanh())
             round_terms = torch.eye(len(_WIDTHS), device=shape.device).flatten()
@@ -82,6 +87,9 @@ class Dehazer(nn.Module):
             source = self._unclipped(small, excess)
             # More than white would make lamps grey, and ring them with black.
             return strength[..., None, None], self._spread(source, weights).clamp(max=1)
+
+    def _reading(self, summary: Tensor) -> Tensor:
+        return self.veil(F.relu(self.hidden(summary))).float()
 
     def _unclipped(self, small: Tensor, excess: Tensor) -> Tensor:
         """The light on the grid, with lamps made brighter by ``excess`` in their glow's colour."""
