@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from benchmarks.baseline import like_authors
 from benchmarks.harness import SIZES, Call, Row, compare, measure
 from benchmarks.matmul_peak import peak_flops
+from tests.oracles.dreudc import like_authors
 from udclib.blocks import FSAS, DREBlock
 from udclib.kernels import fast_kernels
 from udclib.models import DREUDC

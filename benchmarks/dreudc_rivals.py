@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.baseline import like_authors
 from benchmarks.dreudc import BASELINE, inference
 from benchmarks.harness import Call, Row, measure
+from tests.oracles.dreudc import like_authors
 from udclib.models import DREUDC
 
 SLOW = True

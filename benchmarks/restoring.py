@@ -18,9 +18,9 @@ import torch.nn.functional as F
 from PIL import Image
 
 import udclib
-from benchmarks.baseline import like_authors
 from benchmarks.files import _photo
 from benchmarks.harness import SIZES, Row, compare, measure
+from tests.oracles.dreudc import like_authors
 from udclib import io, isp
 from udclib.models import DREUDC
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.harness import SIZES, Row, compare
-from benchmarks.sgsformer_literal import Literal
+from tests.oracles.sgsformer import Literal
 from udclib.blocks import (
     CAAB,
     GDFN,

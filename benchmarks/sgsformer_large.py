@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.harness import SIZES, Row, compare, measure
 from benchmarks.sgsformer import images, infer, network
-from benchmarks.sgsformer_literal import Literal
+from tests.oracles.sgsformer import Literal
 
 SLOW = True
 

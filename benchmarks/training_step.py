@@ -8,8 +8,8 @@ import skimage.data
 import torch
 from accelerate import Accelerator
 
-from benchmarks.baseline import like_authors
 from benchmarks.harness import Measurement, Row, compare, measure
+from tests.oracles.dreudc import like_authors
 from udclib.isp import Domain, decode
 from udclib.models.sgsformer_config import SMALL
 from udclib.training import Model, Recipe, Simulated, Speed

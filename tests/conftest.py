@@ -8,6 +8,17 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True)
+def kernels_do_not_fall_back():
+    """A broken kernel gives way to the plain form, and so would pass every comparison with it."""
+    yield
+    from udclib.kernels.fallback import failures
+
+    found = dict(failures)
+    failures.clear()
+    assert not found
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real captures: pairs/, photos/, hdr/, raw/ and peer-results/."""

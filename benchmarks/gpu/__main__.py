@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 
-os.environ["UDCLIB_TRITON"] = "1"
+os.environ.pop("UDCLIB_TRITON", None)
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # the jobs fill the cores already
 
 import torch

@@ -13,7 +13,8 @@ from multiprocessing.connection import Connection, wait
 
 import torch
 
-from benchmarks.gpu import checks, timings
+from benchmarks.gpu import timings
+from tests.oracles import gpu_checks as checks
 
 CHECKS: dict[str, Callable[[str], str]] = {
     **{name: partial(checks.check, name) for name in checks.CHECKS},

@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from benchmarks.baseline import like_authors
-from benchmarks.gpu import cases
-from benchmarks.gpu.checks import BF16, FP32, judge
-from benchmarks.sgsformer_literal import Literal
+from tests.oracles import gpu_cases as cases
+from tests.oracles.dreudc import like_authors
+from tests.oracles.gpu_checks import BF16, FP32, judge
+from tests.oracles.sgsformer import Literal
 from udclib.kernels import fast_kernels, fsas
 from udclib.models import DREUDC, SGSFormer
 

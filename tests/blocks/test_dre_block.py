@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
-from benchmarks.baseline import like_authors
+from tests.oracles.dreudc import like_authors
 from udclib import UDCError
 from udclib.blocks import FSAS, DREBlock
 from udclib.kernels import fast_kernels, strip_budget

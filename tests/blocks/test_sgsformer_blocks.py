@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.sgsformer_literal import Literal
+from tests.oracles.sgsformer import Literal
 from udclib.blocks import (
     CAAB,
     GDFN,

@@ -3,13 +3,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.oracles.topk import literal_topk_attention
 from udclib.kernels.topk_attention import (
     descending_rank,
     gram_statistics,
     topk_attention,
     topk_softmax,
 )
-from udclib.kernels.topk_literal import literal_topk_attention
 
 
 def operands(heads, per_head, height, width, seed):

@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from benchmarks.baseline import like_authors
+from tests.oracles.dreudc import like_authors
 from udclib import UDCError
 from udclib.kernels import fast_kernels, strip_budget
 from udclib.models import DREUDC, DegradationEncoder

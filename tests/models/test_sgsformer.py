@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 import torch
 
-from benchmarks.sgsformer_literal import Literal
+from tests.oracles.sgsformer import Literal
 from udclib.blocks import CAAB, GDFN, MGFN, SGSA, DenseAttention
 from udclib.errors import UDCError
 from udclib.kernels import strip_budget

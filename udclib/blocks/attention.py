@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from udclib.blocks.layers import SeparableConv, pointwise, use_vector_kernels
 from udclib.blocks.maps import check_map, in_layout_of
 from udclib.errors import UDCError
+from udclib.kernels.fallback import or_plain
 from udclib.kernels.strips import Strip, map_strips, plan_strips, weight_device
 from udclib.kernels.switch import remember_layers
 from udclib.kernels.topk_attention import (
@@ -86,9 +87,10 @@ class ChannelAttention(GuidedAttention):
         """Attend over ``x``. A ``residual`` is added to the result in the same kernel."""
         maps = self.check_inputs(x, guide)
         if residual is None and use_vector_kernels(self, *maps):
-            from udclib.kernels.cpu.transformer_block import run_attention
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.transformer_block import run_attention
 
-            return in_layout_of(x, run_attention(self, x, guide))
+                return in_layout_of(x, run_attention(self, x, guide))
         cost = self.temporaries * self.dim
         strips = plan_strips(self, *maps, margin=1, floats_per_pixel=cost)
         if strips is None or self.in_one_piece(strips, x):

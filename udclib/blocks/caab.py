@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udclib.blocks.maps import check_map, in_layout_of
+from udclib.kernels.fallback import or_plain
 from udclib.kernels.strips import map_strips, weight_device
 from udclib.kernels.switch import remember_layers, use_cpu_kernels
 
@@ -34,9 +35,10 @@ class CAAB(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         check_map(self, x, self.dim)
         if use_cpu_kernels(self, x):
-            from udclib.kernels.cpu.sgsformer_layers import run_caab
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.sgsformer_layers import run_caab
 
-            return in_layout_of(x, run_caab(self, x))
+                return in_layout_of(x, run_caab(self, x))
         features = map_strips(self, self._features, x, margin=2, floats_per_pixel=3 * self.dim)
         mean = features.mean(3).mean(2).to(weight_device(self, x))
         gate = self.gate(mean).to(x.device)[:, :, None, None]

@@ -10,6 +10,7 @@ from udclib.blocks.maps import check_map, in_layout_of
 from udclib.blocks.norm import ChannelNorm
 from udclib.errors import UDCError
 from udclib.kernels import cuda
+from udclib.kernels.fallback import or_plain
 from udclib.kernels.fsas import PATCH
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import remember_layers, use_cpu_kernels
@@ -40,22 +41,25 @@ class DREBlock(nn.Module):
     def forward(self, x: Tensor, y: Tensor | None = None) -> Tensor:
         check_map(self, x, self.dim)
         beta = self.attention_scale(x, y)
-        if beta is not None and beta.requires_grad:  # only y may need gradients
+        if beta is not None and beta.requires_grad:  # as when only y is trained
             return in_layout_of(x, self._plain(x, beta))
         if use_cpu_kernels(self, x):
-            from udclib.kernels.cpu.dre_block import run_dre_block
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.dre_block import run_dre_block
 
-            return in_layout_of(x, run_dre_block(self, x, beta).to(x.dtype))
-        layer: nn.Module
-        layer, run = self, functools.partial(self._plain, beta=beta)
+                return in_layout_of(x, run_dre_block(self, x, beta).to(x.dtype))
+        in_strips = functools.partial(
+            map_strips, margin=PATCH, multiple=PATCH, floats_per_pixel=TEMPORARIES * self.dim
+        )
         if cuda.accepts_whole_block(self, x):
-            from udclib.kernels.cuda import dre_block
+            with or_plain("GPU"):
+                from udclib.kernels.cuda import dre_block
 
-            # Naming one layer spares the strips a second, slow look at all of them.
-            layer, run = self.expand, functools.partial(dre_block.run_dre_block, self, beta=beta)
-        cost = TEMPORARIES * self.dim
-        out = map_strips(layer, run, x, margin=PATCH, multiple=PATCH, floats_per_pixel=cost)
-        return in_layout_of(x, out)
+                # The block's layers were just checked. Given only one of them, map_strips still
+                # finds the device, and does not check them all again.
+                fused = functools.partial(dre_block.run_dre_block, self, beta=beta)
+                return in_layout_of(x, in_strips(self.expand, fused, x))
+        return in_layout_of(x, in_strips(self, functools.partial(self._plain, beta=beta), x))
 
     def attention_scale(self, x: Tensor, y: Tensor | None) -> Tensor | None:
         """Beta for the batch ``x``: B x ``dim``, or None in a block without conditioning."""

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from udclib.blocks.layers import pointwise, use_vector_kernels
 from udclib.blocks.maps import check_map, in_layout_of
+from udclib.kernels.fallback import or_plain
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import remember_layers
 
@@ -28,9 +29,10 @@ class GuideTransform(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         check_map(self, x, self.dim)
         if use_vector_kernels(self, x):
-            from udclib.kernels.cpu.sgsformer_layers import run_guide_transform
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.sgsformer_layers import run_guide_transform
 
-            return in_layout_of(x, run_guide_transform(self, x))
+                return in_layout_of(x, run_guide_transform(self, x))
         out = map_strips(self, self._plain, x, margin=0, floats_per_pixel=4 * self.dim)
         return in_layout_of(x, out)
 

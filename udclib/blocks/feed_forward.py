@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from udclib.blocks.layers import SeparableConv, depthwise, pointwise, use_vector_kernels
 from udclib.blocks.maps import check_map, in_layout_of
 from udclib.errors import UDCError
+from udclib.kernels.fallback import or_plain
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import remember_layers
 
@@ -30,9 +31,10 @@ class FeedForward(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         check_map(self, x, self.dim)
         if use_vector_kernels(self, x):
-            from udclib.kernels.cpu.transformer_block import run_feed_forward
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.transformer_block import run_feed_forward
 
-            return in_layout_of(x, run_feed_forward(self, x))
+                return in_layout_of(x, run_feed_forward(self, x))
         cost = self.temporaries * self.hidden
         out = map_strips(self, self._plain, x, margin=self.margin, floats_per_pixel=cost)
         return in_layout_of(x, out)

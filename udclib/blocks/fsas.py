@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from udclib.blocks.maps import channels_last, check_map, in_layout_of
 from udclib.blocks.norm import ChannelNorm
 from udclib.kernels import cuda
+from udclib.kernels.fallback import or_plain
 from udclib.kernels.fsas import PATCH, plain_fsas_core
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import is_untouched, remember_layers, use_cpu_kernels
@@ -33,9 +34,10 @@ class FSAS(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         check_map(self, x, self.dim)
         if use_cpu_kernels(self, x):
-            from udclib.kernels.cpu.dre_block import run_fsas
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.dre_block import run_fsas
 
-            return in_layout_of(x, run_fsas(self, x).to(x.dtype))
+                return in_layout_of(x, run_fsas(self, x).to(x.dtype))
         cost = TEMPORARIES * self.dim
         out = map_strips(self, self._plain, x, margin=PATCH, multiple=PATCH, floats_per_pixel=cost)
         return in_layout_of(x, out)
@@ -44,7 +46,8 @@ class FSAS(nn.Module):
         hidden = self.expand(channels_last(x))
         norm = self.norm.weight, self.norm.bias, self.norm.eps
         if cuda.accepts(hidden) and is_untouched(self.depthwise):
-            from udclib.kernels.cuda.fsas import depthwise_fsas_core
+            with or_plain("GPU"):
+                from udclib.kernels.cuda.fsas import depthwise_fsas_core
 
-            return self.project(depthwise_fsas_core(hidden, self.depthwise.weight, *norm))
+                return self.project(depthwise_fsas_core(hidden, self.depthwise.weight, *norm))
         return self.project(plain_fsas_core(self.depthwise(hidden), *norm))

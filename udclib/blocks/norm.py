@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from udclib.kernels import cuda
+from udclib.kernels.fallback import or_plain
 
 
 class ChannelNorm(nn.LayerNorm):
@@ -13,7 +14,8 @@ class ChannelNorm(nn.LayerNorm):
 
     def forward(self, x: Tensor) -> Tensor:
         if cuda.accepts(x) and x.shape[1] == self.weight.shape[0]:
-            from udclib.kernels.cuda.norm import channel_norm
+            with or_plain("GPU"):
+                from udclib.kernels.cuda.norm import channel_norm
 
-            return channel_norm(x, self.weight, self.bias, self.eps)
+                return channel_norm(x, self.weight, self.bias, self.eps)
         return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)

@@ -9,6 +9,7 @@ from udclib.blocks.caab import CAAB
 from udclib.blocks.layers import pointwise
 from udclib.blocks.maps import check_map, in_layout_of
 from udclib.errors import UDCError
+from udclib.kernels.fallback import or_plain
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import remember_layers, use_cpu_kernels
 
@@ -44,9 +45,10 @@ class Refine(nn.Module):
             raise UDCError("Refine's maps must all hold the same number of images.")
         projection = self.projections[level - 1] if level else None
         if use_cpu_kernels(self, x, x if coarser is None else coarser):
-            from udclib.kernels.cpu.sgsformer_layers import run_refine_step
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.sgsformer_layers import run_refine_step
 
-            return run_refine_step(projection, x, coarser)
+                return run_refine_step(projection, x, coarser)
         if projection is not None:
             x = map_strips(self, projection, x, margin=0, floats_per_pixel=2 * self.widths[level])
         return x if coarser is None else x + F.interpolate(coarser, scale_factor=2.0).to(x.dtype)

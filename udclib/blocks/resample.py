@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from udclib.blocks.layers import pointwise
 from udclib.blocks.maps import channels_last
+from udclib.kernels.fallback import or_plain
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import remember_layers, use_cpu_kernels
 
@@ -20,9 +21,10 @@ class Down(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if use_cpu_kernels(self, x):
-            from udclib.kernels.cpu.layers import run_down
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.layers import run_down
 
-            return run_down(self.conv, x)
+                return run_down(self.conv, x)
         cost = 2 * self.conv.in_channels
         return map_strips(
             self, self._plain, x, margin=2, multiple=2, floats_per_pixel=cost, scale=0.5
@@ -44,9 +46,10 @@ class Up(nn.Module):
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
         if use_cpu_kernels(self, x, skip):
-            from udclib.kernels.cpu.layers import run_up
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.layers import run_up
 
-            return run_up(self.conv, self.merge, x, skip)
+                return run_up(self.conv, self.merge, x, skip)
         cost = 2 * self.conv.out_channels
         x = map_strips(self, self._enlarge, x, margin=self.margin, floats_per_pixel=cost, scale=2)
         return map_strips(self, self._merge, x, skip, margin=0, floats_per_pixel=cost // 2)

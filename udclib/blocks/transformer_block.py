@@ -10,6 +10,7 @@ from udclib.blocks.layers import use_vector_kernels
 from udclib.blocks.maps import in_layout_of
 from udclib.blocks.norm import ChannelNorm
 from udclib.errors import UDCError
+from udclib.kernels.fallback import or_plain
 from udclib.kernels.strips import map_strips, plan_strips
 from udclib.kernels.switch import is_as_built, remember_layers
 
@@ -40,9 +41,10 @@ class TransformerBlock(nn.Module):
         attention, feed_forward = self.attention, self.feed_forward
         maps = attention.check_inputs(x, guide)
         if self._parts_as_built and use_vector_kernels(self, *maps):
-            from udclib.kernels.cpu.transformer_block import run_transformer_block
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.transformer_block import run_transformer_block
 
-            return in_layout_of(x, run_transformer_block(self, x, guide))
+                return in_layout_of(x, run_transformer_block(self, x, guide))
         cost = max(
             attention.temporaries * attention.dim, feed_forward.temporaries * feed_forward.hidden
         )

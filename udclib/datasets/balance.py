@@ -40,8 +40,9 @@ def with_auto_balance(pairs: PairSet) -> PairSet:
 def _highlights(pair: Pair) -> np.ndarray:
     """How high red, green and blue reach, in the cells that are neither masked nor saturated."""
     height, width = (side // 2 * 2 for side in pair.hq.shape[1:])
-    visible = pair.hq.masked_fill(~pair.allowed, 1)[None, :, :height, :width]
-    planes = pack(visible)[0].flatten(1).numpy()
+    same_size = pair.hq.shape[1:] == pair.lq.shape[1:]  # the mask is drawn on the capture
+    visible = pair.hq.masked_fill(~pair.allowed, 1) if same_size else pair.hq
+    planes = pack(visible[None, :, :height, :width])[0].flatten(1).numpy()
     cells = planes[:, planes.max(axis=0) < _SATURATED]
     sites = np.quantile(cells, _HIGHLIGHTS, axis=1) if cells.size else np.zeros(4)
     return np.bincount(site_colours(check_cfa(pair.cfa)), sites) / (1, 2, 1)

@@ -22,6 +22,8 @@ class Pair:
     :param mask: Boolean, H x W: the pixels that may be trained on or scored. By default all.
     :param eight_bit: Whether RGB that is developed from the mosaics is rounded to 8 bits.
     :param orientation: How the images are turned for display, as in EXIF.
+    :param aligned: If false, the ground truth comes from another camera and may have any size.
+        It must be registered before it is used.
     """
 
     name: str
@@ -33,11 +35,13 @@ class Pair:
     mask: Tensor | None = None
     eight_bit: bool = False
     orientation: int = 1
+    aligned: bool = True
 
     def __post_init__(self) -> None:
         size = self.lq.shape[1:]
         for image in (self.lq, self.hq):
-            if image.ndim != 3 or len(image) not in (1, 3) or image.shape[1:] != size:
+            fits = image.shape[1:] == size or not self.aligned
+            if image.ndim != 3 or len(image) not in (1, 3) or not fits:
                 raise UDCError(
                     f"The images of the pair {self.name} must be 1 or 3 x H x W and of one size, "
                     f"not {tuple(self.lq.shape)} and {tuple(self.hq.shape)}."

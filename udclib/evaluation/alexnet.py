@@ -2,10 +2,11 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from udclib.errors import UDCError
+from udclib.errors import UDCError, import_extra
 from udclib.evaluation.backbone import Backbone
 
 
@@ -16,17 +17,14 @@ class AlexNetFeatures(Backbone):
     """
 
     def __init__(self, weights: str | os.PathLike[str] | None = None) -> None:
-        from torchvision.models import AlexNet
-
+        models = import_extra("torchvision.models", "eval")
         with torch.device("meta"):
-            modules = list(AlexNet().features)
-        super().__init__("AlexNet", modules, (1, 4, 7, 9, 11), weights or _download())
+            modules = list(models.AlexNet().features)
+        weights = weights or _download(models.AlexNet_Weights.IMAGENET1K_V1)
+        super().__init__("AlexNet", modules, (1, 4, 7, 9, 11), weights)
 
 
-def _download() -> Path:
-    from torchvision.models import AlexNet_Weights
-
-    weights = AlexNet_Weights.IMAGENET1K_V1
+def _download(weights: Any) -> Path:
     try:
         weights.get_state_dict(check_hash=True, weights_only=True)
     except (OSError, RuntimeError) as error:

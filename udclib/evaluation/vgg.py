@@ -1,4 +1,4 @@
-"""VGG16's convolutional features, for the perceptual loss, LPIPS and DISTS."""
+"""timm's VGG16 features, for the perceptual loss, LPIPS and DISTS."""
 
 import os
 from collections.abc import Sequence
@@ -8,12 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from udclib.errors import UDCError
+from udclib.errors import UDCError, import_extra
 from udclib.evaluation.backbone import Backbone, hub_file
 
 VGG16_REPOSITORY = "timm/vgg16.tv_in1k"
 STAGE_ENDS = ("relu1_2", "relu2_2", "relu3_3", "relu4_3", "relu5_3")
-_STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # width, convolutions
 
 
 class VGG16Features(Backbone):
@@ -22,7 +21,7 @@ class VGG16Features(Backbone):
     ``layers`` are named ``relu1_1`` to ``relu5_3``, and come back in the network's order. Nothing
     past the deepest is kept. ``weights`` is a safetensors or ``.pth`` file with torchvision's keys.
     Without it, ``timm/vgg16.tv_in1k`` (553 MB) comes from the Hub's cache, downloaded on first use.
-    ``pooling="l2"`` is the variant that DISTS uses.
+    ``pooling="l2"`` is the variant that DISTS uses. Needs ``pip install 'udclib[eval]'``.
     """
 
     def __init__(
@@ -31,13 +30,17 @@ class VGG16Features(Backbone):
         weights: str | os.PathLike[str] | None = None,
         pooling: Literal["max", "l2"] = "max",
     ) -> None:
-        modules: list[nn.Module] = []
-        positions, channels = {}, 3
-        for stage, (width, depth) in enumerate(_STAGES, 1):
-            for number in range(1, depth + 1):
-                modules += [nn.Conv2d(channels, width, 3, padding=1, device="meta"), nn.ReLU(True)]
-                positions[f"relu{stage}_{number}"], channels = len(modules) - 1, width
-            modules.append(nn.MaxPool2d(2) if pooling == "max" else _L2Pool())
+        timm = import_extra("timm", "eval")
+        with torch.device("meta"):
+            modules = list(timm.create_model("vgg16").features)
+        positions, stage, number = {}, 1, 0
+        for position, module in enumerate(modules):
+            if isinstance(module, nn.ReLU):
+                number += 1
+                positions[f"relu{stage}_{number}"] = position
+            elif isinstance(module, nn.MaxPool2d):
+                stage, number = stage + 1, 0
+                modules[position] = module if pooling == "max" else _L2Pool()
         if not layers or not set(layers) <= positions.keys():
             raise UDCError(f"VGG16's layers are {', '.join(positions)}, not {list(layers)}.")
         weights = weights or hub_file(VGG16_REPOSITORY, "model.safetensors")

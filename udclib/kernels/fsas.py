@@ -65,7 +65,7 @@ _ANALYSIS, _SYNTHESIS = _real_transforms()
 
 
 def _transforms_like(x: Tensor) -> tuple[Tensor, Tensor]:
-    if is_tracing() or type(x) is not Tensor:
+    if is_tracing() or type(x) is not Tensor:  # a fake tensor must never reach the cache
         return _ANALYSIS.to(x.dtype).to(x.device), _SYNTHESIS.to(x.dtype).to(x.device)
     return _cached_transforms(x.device, x.dtype)
 

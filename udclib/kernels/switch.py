@@ -8,6 +8,8 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor, nn
 
+from udclib.kernels.fallback import failures, reads_torch_internals
+
 _default = os.environ.get("UDCLIB_FAST_KERNELS") != "0"
 _override: ContextVar[bool] = ContextVar("fast_kernels")
 
@@ -36,14 +38,23 @@ def is_tracing() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
+@reads_torch_internals
 def kernels_enabled() -> bool:
     """Whether the switch is on and nothing is recording or transforming the operations."""
-    return (
+    return (  # PyTorch has no public way to ask about torch.func, dispatch modes or forward AD
         not is_tracing()
         and _override.get(_default)
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._len_torch_dispatch_stack()
+        and torch.autograd.forward_ad._current_level < 0
     )
+
+
+@reads_torch_internals
+def kernels_enabled_in_graph() -> bool:
+    """Whether ``torch.compile`` may record the GPU kernels. An exporter gets the plain form."""
+    # While it compiles, PyTorch 2.11 takes the public is_exporting() to be always true.
+    return _default and not torch.compiler._is_exporting_flag
 
 
 def is_inference(module: nn.Module, *inputs: Tensor) -> bool:
@@ -55,6 +66,7 @@ def is_inference(module: nn.Module, *inputs: Tensor) -> bool:
     )
 
 
+@reads_torch_internals
 def use_cpu_kernels(module: nn.Module, *inputs: Tensor) -> bool:
     """Whether the CPU kernels may stand in for ``module`` on ``inputs``.
 
@@ -62,16 +74,17 @@ def use_cpu_kernels(module: nn.Module, *inputs: Tensor) -> bool:
     """
     if not (
         kernels_enabled()
+        and "CPU" not in failures
         and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
         and all(_is_ordinary(x, _input_types()) and x.numel() > 0 for x in inputs)
         and is_inference(module, *inputs)
-        and torch.autograd.forward_ad._current_level < 0
     ):
         return False
     weights = [weight for part in _parts(module) for weight in _own_weights(part)]
     return all(_is_ordinary(w, (torch.float32,)) for w in weights) and has_own_layers(module)
 
 
+@reads_torch_internals
 def has_own_layers(module: nn.Module) -> bool:
     """Whether ``module`` computes what it was built to, with nobody watching its inner maps."""
     return all(map(is_untouched, _parts(module)[1:])) and (
@@ -79,11 +92,14 @@ def has_own_layers(module: nn.Module) -> bool:
     )
 
 
-def remember_layers(module: nn.Module) -> None:
+@reads_torch_internals
+def remember_layers(module: nn.Module) -> bool:
     """Note the layers that ``module`` has now, which are the ones that its kernels implement."""
     vars(module)["_built_as"] = _describe(module)
+    return True
 
 
+@reads_torch_internals
 def is_as_built(module: nn.Module) -> bool:
     """Whether no layer was replaced, resized or reconfigured since :func:`remember_layers`."""
     return vars(module).get("_built_as") == _describe(module)
@@ -120,9 +136,11 @@ def _input_types() -> tuple[torch.dtype, ...]:
 
 
 def _is_ordinary(x: Tensor, dtypes: tuple[torch.dtype, ...]) -> bool:
+    # A subclass, such as a sharded or a fake tensor, may have no memory for a kernel to read.
     return type(x) in (Tensor, nn.Parameter) and x.is_cpu and x.dtype in dtypes
 
 
+@reads_torch_internals
 def is_untouched(part: nn.Module) -> bool:
     """Whether a kernel may skip calling ``part``: no hook, adapter or running statistics."""
     return (

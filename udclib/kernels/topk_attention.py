@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from udclib.kernels import cuda
+from udclib.kernels.fallback import or_plain
 
 #: Squared norms are raised to this, so that a channel of zeros gives logits of zero.
 MIN_SQUARED_NORM = 1e-24
@@ -44,13 +45,16 @@ def topk_attention(
     :param guide: Multiplies the values, and also the keys if ``guide_keys`` is set.
     :param residual: Added to the result.
     """
-    function = folded_topk_attention
+    arguments = (
+        query, key, value, temperature, projection, blend, counts, guide, guide_keys, residual
+    )  # fmt: skip
     head = query.shape[1] // temperature.shape[0]
     if cuda.accepts(query) and head <= cuda.MAX_HEAD_CHANNELS and len(counts) <= cuda.MAX_BRANCHES:
-        from udclib.kernels.cuda.topk import triton_topk_attention as function
-    return function(
-        query, key, value, temperature, projection, blend, counts, guide, guide_keys, residual
-    )
+        with or_plain("GPU"):
+            from udclib.kernels.cuda.topk import triton_topk_attention
+
+            return triton_topk_attention(*arguments)
+    return folded_topk_attention(*arguments)
 
 
 def folded_topk_attention(
@@ -80,9 +84,10 @@ def gram_statistics(
     B x heads x c x c, B x heads x c and B x heads x c.
     """
     if cuda.accepts_for_inference(query) and query.shape[1] // heads <= cuda.MAX_HEAD_CHANNELS:
-        from udclib.kernels.cuda.topk import triton_gram_statistics
+        with or_plain("GPU"):
+            from udclib.kernels.cuda.topk import triton_gram_statistics
 
-        return triton_gram_statistics(query, key, heads, guide)
+            return triton_gram_statistics(query, key, heads, guide)
     dtype = torch.promote_types(query.dtype, torch.float32)
 
     def by_head(x: Tensor) -> Tensor:
@@ -122,9 +127,10 @@ def apply_mixing(
 ) -> Tensor:
     """Return ``residual + matrix @ (value * guide)`` for every pixel."""
     if cuda.accepts_for_inference(value):
-        from udclib.kernels.cuda.topk import triton_apply_mixing
+        with or_plain("GPU"):
+            from udclib.kernels.cuda.topk import triton_apply_mixing
 
-        return triton_apply_mixing(matrix, value, guide, residual)
+            return triton_apply_mixing(matrix, value, guide, residual)
     if guide is not None:
         value = value * guide
     pixels = value.permute(0, 2, 3, 1)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from udclib.blocks.maps import channels_last, check_map
 from udclib.errors import UDCError
+from udclib.kernels.fallback import or_plain
 from udclib.kernels.switch import is_tracing, use_cpu_kernels
 
 ImageKind = Literal["raw", "rgb"]
@@ -37,11 +38,12 @@ def pack_cells(layer: nn.Module, image: Tensor, multiple: int = 1) -> Tensor:
     ``layer`` is the one that will read them.
     """
     if use_cpu_kernels(layer, image):
-        from udclib.kernels.cpu.cells import image_to_cells
-        from udclib.kernels.cpu.maps import to_tensor
+        with or_plain("CPU"):
+            from udclib.kernels.cpu.cells import image_to_cells
+            from udclib.kernels.cpu.maps import to_tensor
 
-        rows, columns = (_padded_indices(length, multiple) for length in image.shape[2:])
-        return to_tensor(image_to_cells(image, rows, columns, 2))
+            rows, columns = (_padded_indices(length, multiple) for length in image.shape[2:])
+            return to_tensor(image_to_cells(image, rows, columns, 2))
     if image.shape[1] > 1:
         image = _pad(image, 2)
     return channels_last(_pad(F.pixel_unshuffle(image, 2), multiple))

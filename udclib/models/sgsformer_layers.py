@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udclib.blocks.maps import channels_last
+from udclib.kernels.fallback import or_plain
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import is_tracing, remember_layers, use_cpu_kernels
 
@@ -20,10 +21,11 @@ class Stem(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         if use_cpu_kernels(self, image):
-            from udclib.kernels.cpu.sgsformer_layers import run_stem
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.sgsformer_layers import run_stem
 
-            indices = (mirrored(n, self.multiple, image.device) for n in image.shape[2:])
-            return run_stem(self, image, *indices)
+                indices = (mirrored(n, self.multiple, image.device) for n in image.shape[2:])
+                return run_stem(self, image, *indices)
         for axis in (2, 3):
             length = image.shape[axis]
             if is_tracing() or length % self.multiple:
@@ -50,9 +52,10 @@ class Head(nn.Module):
 
     def forward(self, x: Tensor, image: Tensor) -> Tensor:
         if use_cpu_kernels(self, x, image):
-            from udclib.kernels.cpu.sgsformer_layers import run_head
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.sgsformer_layers import run_head
 
-            return run_head(self, x, image)
+                return run_head(self, x, image)
         cost = self.conv.in_channels + 2 * self.conv.out_channels
         out = map_strips(self, self._plain, x, margin=1, floats_per_pixel=cost, scale=self.cell)
         # Negative padding crops, and tells an exporter the exact size, which a slice does not.

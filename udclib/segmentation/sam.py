@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from udclib.errors import import_extra
 from udclib.schema import Range
 from udclib.segmentation.sam_network import Embedding, SamNetwork, fitted
 
@@ -54,8 +55,7 @@ class SAM:
     @torch.no_grad()
     def find_objects(self, network: SamNetwork, embedding: Embedding) -> tuple[Tensor, Tensor]:
         """Logits (n x h x w) of the distinct, confident masks, and the points that gave them."""
-        from torchvision.ops import masks_to_boxes, nms
-
+        boxes = import_extra("torchvision.ops", "sam")
         steps = (torch.arange(self.points, device=network.device) + 0.5) / self.points
         found = []
         # Judging the masks at the model's own resolution saves enlarging hundreds of them.
@@ -65,5 +65,5 @@ class SAM:
             keep = (iou > self.min_iou) & (stability > self.min_stability)
             found.append((logits[keep], iou[keep], points[keep.nonzero()[:, 0]]))
         logits, iou, points = map(torch.cat, zip(*found, strict=True))
-        distinct = nms(masks_to_boxes(logits > 0), iou, _DUPLICATE_IOU)
+        distinct = boxes.nms(boxes.masks_to_boxes(logits > 0), iou, _DUPLICATE_IOU)
         return logits[distinct], points[distinct]

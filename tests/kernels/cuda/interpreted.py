@@ -7,8 +7,9 @@ from unittest import mock
 
 import torch
 
-from benchmarks.gpu import cases, checks
-from udclib.kernels import cuda, switch
+from tests.oracles import gpu_cases as cases
+from tests.oracles import gpu_checks as checks
+from udclib.kernels import cuda, fallback, switch
 
 
 def accepts(x):
@@ -54,6 +55,7 @@ def main(group):
         for name, check in {"quick": QUICK, "slow": SLOW}[group].items():
             try:
                 check()
+                assert not fallback.failures, fallback.failures
                 failures[name] = None
             except Exception:
                 failures[name] = traceback.format_exc()

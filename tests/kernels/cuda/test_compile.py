@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from benchmarks.gpu.checks import CHECKS
+from tests.oracles.gpu_checks import CHECKS
 from udclib.blocks import DREBlock
 
 triton = pytest.importorskip("triton")

@@ -8,9 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from udclib.kernels import switch
-
-#: Whether the kernels run when ``UDCLIB_TRITON`` is unset. ``python -m benchmarks.gpu`` tests them.
-ON_BY_DEFAULT = True
+from udclib.kernels.fallback import failures, reads_torch_internals
 
 MAX_CHANNELS = 4096
 MAX_BLOCK_CHANNELS = 128
@@ -22,7 +20,7 @@ _DTYPES = torch.float32, torch.float16, torch.bfloat16
 def _can_run() -> bool:
     """Whether the kernels are wanted, and Triton has the C compiler that its launcher needs."""
     return (
-        os.environ.get("UDCLIB_TRITON", str(int(ON_BY_DEFAULT))) != "0"
+        os.environ.get("UDCLIB_TRITON") != "0"
         and torch.version.cuda is not None
         and importlib.util.find_spec("triton") is not None
         and any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
@@ -37,18 +35,19 @@ def accepts(x: Tensor) -> bool:
     if not (_ENABLED and x.is_cuda and x.dtype in _DTYPES and x.ndim == 4):
         return False
     if torch.compiler.is_compiling():
-        # Older compilers take is_exporting() to be always true.
-        wanted = switch._default and not torch.compiler._is_exporting_flag
+        wanted = switch.kernels_enabled_in_graph()
     else:
-        wanted = switch.kernels_enabled() and torch.autograd.forward_ad._current_level < 0
+        wanted = switch.kernels_enabled()
     return (
         wanted
+        and "GPU" not in failures
         and x.numel() > 0
         and x.shape[1] <= MAX_CHANNELS
         and torch.cuda.get_device_properties(x.device).major >= 8
     )
 
 
+@reads_torch_internals
 def accepts_whole_block(block: nn.Module, x: Tensor) -> bool:
     """Whether a DREBlock may run as a whole, which is for inference and multiplies in TF32."""
     return (

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tests.oracles.topk import literal_topk_attention
 from udclib.blocks import CAAB, GDFN, MGFN, GuideTransform, Refine, TransformerBlock
 from udclib.blocks.attention import ChannelAttention
-from udclib.kernels.topk_literal import literal_topk_attention
 from udclib.models import SGSFormer
 
 

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tests.oracles.topk import literal_topk_attention
 from udclib.kernels.fsas import plain_fsas_core
 from udclib.kernels.topk_attention import folded_topk_attention
-from udclib.kernels.topk_literal import literal_topk_attention
 
 Shape = tuple[int, int, int, int]
 

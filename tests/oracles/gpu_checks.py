@@ -12,7 +12,7 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
-from benchmarks.gpu import cases
+from tests.oracles import gpu_cases as cases
 from udclib.blocks import MGFN, SGSA, DREBlock, TransformerBlock
 from udclib.kernels import fast_kernels, strip_budget
 
