@@ -27,6 +27,6 @@ def rows() -> Iterator[Row]:
             image = torch.rand(1, 3, *size)
             with torch.no_grad():
                 network = {"its DREUDC": partial(model.network, image[:, :1])}
-                undo = partial(model.precompensation, image)
+                undo = partial(model.stages, image)
                 row = compare(f"pre-compensation, {name}", label, undo, network)
             yield row

@@ -43,7 +43,7 @@ class Script:
             prepared = self.model.prepare(mosaic)
         else:
             pixels = np.asarray(Image.open(source)) if isinstance(source, Path) else source
-            prepared = self.model.prepare_rgb(io.to_tensor(pixels / np.float32(255)))
+            prepared = self.model.prepare(io.to_tensor(pixels / np.float32(255)))
         base = prepared  # this checkpoint's network takes the pre-compensated RGB
         height, width = base.shape[2:]
         padded = F.pad(base, (0, -width % 64, 0, -height % 64), mode="reflect")

@@ -10,9 +10,9 @@ from torch import nn
 
 from tests.zoo import tiny
 from udclib import UDCError, io, isp, restore
+from udclib.devices import pick_device
 from udclib.isp import PAPER_DOMAIN, Domain
 from udclib.kernels import strip_budget
-from udclib.pipeline.devices import pick_device
 from udclib.pipeline.running import Runner
 from udclib.zoo import Restorer
 
@@ -112,7 +112,7 @@ def test_shifting_the_image_equals_shifting_the_order(rows, columns):
 
 
 def test_a_panels_patterns_apply_in_every_bayer_order():
-    model = Restorer(None, tiny.PSEUDO_RAW, tiny.panel_alone().precompensation)
+    model = Restorer(None, tiny.PSEUDO_RAW, tiny.panel_alone().stages)
     flat = np.full(tiny.FRAME, 0.3, np.float32)
     first, second = (restore(flat, model, cfa=cfa) for cfa in ("GBRG", "RGGB"))
     assert np.ptp(first[24]) > 0.03

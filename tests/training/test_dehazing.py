@@ -26,7 +26,7 @@ def test_a_trained_dehazer_goes_unchanged_into_the_next_stage_and_can_be_taken_o
     for changes in ({"panel": "dim.panel"}, {"dehazer": "none"}):
         assert sources(tiny.recipe(model={"start": "second"} | changes)).restorer.dehazer is None
     again = sources(tiny.recipe(model=DEHAZER | {"start": "second"})).restorer
-    assert isinstance(again.network, Dehazer) and again.precompensation is None
+    assert isinstance(again.network, Dehazer) and not again.stages
     tiny.assert_same_weights(again.network, first.network)
 
 

@@ -157,10 +157,10 @@ def test_fine_tuning_changes_the_panel_and_leaves_its_start_alone():
     tiny.assert_same_weights(start, before)
     tiny.assert_same_weights(tuned, start, 1e-4)
     assert not torch.equal(tuned.network.head.weight, start.network.head.weight)
-    assert tuned.residual and tuned.precompensation.panel.core.max() == 0.8
+    assert tuned.residual and tuned.panel.core.max() == 0.8
     assert load_pretrained("tuned").card == Card(terms="Research only")
     kept = train(tiny.recipe(model={"start": "start"}, steps=1), "kept").model
-    assert kept.precompensation.panel.core.max() == 0.5
+    assert kept.panel.core.max() == 0.5
 
 
 def test_two_stages_and_the_tsne_picture(capsys):

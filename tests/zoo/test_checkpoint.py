@@ -44,7 +44,7 @@ def test_round_trip_in_two_files(build, tmp_path):
     torch.testing.assert_close(loaded(x), model(x), atol=1e-6, rtol=0)
     torch.testing.assert_close(model.refine(model.prepare(x)), model(x), atol=1e-5, rtol=0)
     rgb = model.domain.develop(x)
-    torch.testing.assert_close(model.refine(model.prepare_rgb(rgb)), model.restore_rgb(rgb))
+    torch.testing.assert_close(model.refine(model.prepare(rgb)), model(rgb))
 
 
 def test_half_weights_load_as_float32_and_train(tmp_path):
@@ -77,7 +77,7 @@ def test_own_class_needs_an_instance(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda c: c.update(format_version=2, novelty=1), "newer"),
+        (lambda c: c.update(format_version=3, novelty=1), "newer"),
         (lambda c: c.pop("format_version"), "not a udclib checkpoint"),
         (lambda c: c.update(surprise=1), "unknown key 'surprise'"),
         (lambda c: c.update(network=None), "unexpected"),
@@ -122,7 +122,7 @@ def test_overwriting_is_asked_for_and_spares_other_files(folder):
     with pytest.raises(UDCError, match="exists"):
         tiny.pseudo_raw().save(folder)
     tiny.pseudo_raw().save(folder, overwrite=True)
-    assert load_pretrained(folder).precompensation is not None
+    assert load_pretrained(folder).panel is not None
     assert (folder / "notes.txt").read_text() == "mine"
 
 
@@ -154,7 +154,7 @@ def test_unknown_names_and_wrong_shapes_say_what_to_do():
     with pytest.raises(UDCError, match="Did you mean dreudc-axon30"):
         load_pretrained("dreudc-axon")
     with pytest.raises(UDCError, match=r"udclib\.restore"):
-        tiny.phone()(torch.rand(1, 3, 8, 8))
+        tiny.guided()(torch.rand(1, 1, 8, 8))
 
 
 def test_the_card_is_kept_and_separates_real_from_simulated(tmp_path):

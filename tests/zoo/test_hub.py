@@ -68,8 +68,8 @@ def test_revisions_and_overwriting(tmp_path):
     with pytest.raises(UDCError, match="overwrite"):
         publish(tiny.pseudo_raw(), "me/m", token=TOKEN)
     publish(tiny.pseudo_raw(), "me/m", token=TOKEN, overwrite=True)
-    assert load_pretrained("me/m").precompensation is not None
-    assert load_pretrained("me/m", revision=first, cache_dir="mine").precompensation is None
+    assert load_pretrained("me/m").panel is not None
+    assert load_pretrained("me/m", revision=first, cache_dir="mine").panel is None
     assert list((tmp_path / "mine").rglob("config.json"))
     with pytest.raises(UDCError, match="no such revision"):
         load_pretrained("me/m", revision="v9")
@@ -135,4 +135,4 @@ def test_publishing_the_zoo_pins_commits_in_the_index(hub, tmp_path, monkeypatch
     hub.repos["me/two"].commit({"config.json": b"changed later"})
     hub.requests.clear()
     assert "not the weights of the DREUDC" in model_card("two") and not hub.requests
-    assert load_pretrained("two").precompensation is not None
+    assert load_pretrained("two").panel is not None

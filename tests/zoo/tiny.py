@@ -66,11 +66,16 @@ def rgb_on_raw():
     return Restorer(dreudc(input="rgb"), PAPER_DOMAIN, residual=True).eval()
 
 
+def with_sensor():
+    stages = Precompensation(panel())
+    return Restorer(dreudc(input="rgb+raw"), PAPER_DOMAIN, stages, residual=True).eval()
+
+
 def panel_alone():
     return Restorer(None, Domain("rgb", "linear"), Precompensation(panel())).eval()
 
 
-ALL = [phone, pseudo_raw, guided, raw_to_raw, rgb_on_raw, panel_alone]
+ALL = [phone, pseudo_raw, guided, raw_to_raw, rgb_on_raw, with_sensor, panel_alone]
 
 
 def model_input(model, size=FRAME, batch=1):

@@ -15,13 +15,13 @@ from udclib.adaptation.plan import choose_domain, plan_training, scored_pairs
 from udclib.atomic import refuse_existing
 from udclib.datasets import Pair
 from udclib.datasets.sources import PairSource
+from udclib.devices import pick_device
 from udclib.errors import UDCError
 from udclib.io import list_images, write_image
 from udclib.isp import CFA, Encoding, recode
 from udclib.messages import tell
 from udclib.models import DREUDC, SGSFormer
 from udclib.panels import Calibration, Precompensation, calibrate
-from udclib.pipeline.devices import pick_device
 from udclib.training import train
 from udclib.training.data.frames import make_frame, validation_psnr
 from udclib.zoo import Card, Restorer, Score, Source, as_restorer
@@ -137,7 +137,7 @@ def _psnr(model: Restorer, pairs: Sequence[Pair]) -> float:
 @torch.no_grad()
 def _draw_comparison(model: Restorer, pair: Pair, path: Path) -> None:
     """Side by side at full resolution: the capture, pre-compensation, the model, the truth."""
-    stages = [Restorer(None, model.domain, part) for part in (None, model.precompensation)]
+    stages = [Restorer(None, model.domain, part) for part in (None, model.stages)]
     tiles = []
     for stage in (*stages, model):
         frame = make_frame(stage, pair)

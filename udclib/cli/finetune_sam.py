@@ -26,8 +26,8 @@ def finetune_sam(
 
     from udclib import segmentation
     from udclib.datasets import open_pairs
+    from udclib.devices import pick_device
     from udclib.isp import Domain
-    from udclib.pipeline.devices import pick_device
 
     def images(folder: Path) -> Iterator[tuple[Tensor, Tensor]]:
         both = (

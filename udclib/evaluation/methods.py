@@ -9,13 +9,13 @@ from torch import Tensor
 
 from udclib import io, isp
 from udclib.datasets import Pair, PairSet
+from udclib.devices import Precision
 from udclib.errors import UDCError
 from udclib.evaluation.complexity import count_macs, count_parameters
 from udclib.io.folders import images_by_stem, name_key
 from udclib.io.pixels import undo_upright
 from udclib.isp import PAPER_DOMAIN, Domain
 from udclib.pipeline import restore
-from udclib.pipeline.devices import Precision
 from udclib.pipeline.running import Runner
 from udclib.zoo import Restorer
 

@@ -12,6 +12,7 @@ from udclib import io, isp
 from udclib.atomic import refuse_existing
 from udclib.datasets import Pair, PairSet
 from udclib.datasets.sources import PairSource, as_pairs
+from udclib.devices import Precision, pick_device, placed
 from udclib.errors import UDCError
 from udclib.evaluation import report
 from udclib.evaluation.methods import FolderMethod, Images, ModelMethod
@@ -21,7 +22,6 @@ from udclib.evaluation.results import Evaluation, ImageScores
 from udclib.evaluation.scoring import Scorer
 from udclib.io.folders import INPUT_SUFFIXES
 from udclib.messages import progress_bar
-from udclib.pipeline.devices import Precision, pick_device, placed
 from udclib.pipeline.engine import AUTO, Model
 from udclib.zoo import as_restorer, list_pretrained
 from udclib.zoo.config import CONFIG_FILE

@@ -17,6 +17,9 @@ from udclib.kernels.switch import has_own_layers, is_inference
 
 _CPU_BUDGET = 64 << 20
 _ACCELERATOR_BUDGET = 1 << 30
+_NO_WEIGHTS = nn.Identity()
+_COLOUR_FLOATS = 128  # a pixel; overstated, so that a strip's temporaries stay in the CPU's cache
+_NETWORK_FLOATS = 64  # a pixel, in a network that does not say
 _budget: ContextVar[int | None] = ContextVar("strip_budget", default=None)
 
 
@@ -122,3 +125,26 @@ def map_strips(
             )
         out[:, :, _scaled(strip.start, scale) : _scaled(strip.stop, scale)] = part
     return out
+
+
+def by_rows(function: Callable[..., Tensor], *images: Tensor, margin: int = 0) -> Tensor:
+    """``function(*images)``, colour work, with no full-size temporary. It keeps the Bayer phase."""
+    cost = _COLOUR_FLOATS if images[0].is_cpu else 16
+    return map_strips(
+        _NO_WEIGHTS, function, *images, margin=margin, multiple=2, floats_per_pixel=cost
+    )
+
+
+def run_on_strips(network: nn.Module, *images: Tensor, reach: int, multiple: int) -> Tensor:
+    """``network(*images)``, for any network that looks at most ``reach`` pixels away."""
+    if not is_inference(network, *images):
+        return network(*images)
+    device = weight_device(network, images[0])
+    return map_strips(
+        _NO_WEIGHTS,
+        lambda *strips: network(*(strip.to(device) for strip in strips)),
+        *images,
+        margin=-(-reach // multiple) * multiple,
+        multiple=multiple,
+        floats_per_pixel=_NETWORK_FLOATS,
+    )

@@ -21,7 +21,8 @@ from udclib.kernels.switch import (
     use_cpu_kernels,
 )
 from udclib.models.encoder import DegradationEncoder
-from udclib.models.packing import CHANNELS, ImageKind, check_image, pack_cells
+from udclib.models.packing import check_image, pack_cells
+from udclib.models.spec import CHANNELS, InputKind, NetworkSpec, OutputKind
 from udclib.schema import Range, parse
 
 CELL_MULTIPLE = 4 * PATCH  # whole patches at the coarsest level
@@ -36,8 +37,8 @@ class DREUDCConfig:
     conditioned: bool = True
     encoder_width: Annotated[int, Range(1, 512)] = 64
     representation_dim: Annotated[int, Range(1, 2048)] = 256
-    input: ImageKind = "raw"
-    output: ImageKind = "rgb"
+    input: InputKind = "raw"
+    output: OutputKind = "rgb"
 
     def __post_init__(self) -> None:
         if isinstance(self.width, int) and self.width % 2:
@@ -55,7 +56,8 @@ class DREUDC(nn.Module):
     :param conditioned: False leaves out the encoder and the blocks' beta (the paper's Model 1).
     :param encoder_width: Channels of the encoder's first layer.
     :param representation_dim: Length of the degradation representation.
-    :param input: ``"rgb"`` takes B x 3 x H x W of any size instead of a mosaic.
+    :param input: ``"rgb"`` takes B x 3 x H x W of any size instead of a mosaic, and
+        ``"rgb+raw"`` takes RGB with a mosaic as its fourth channel.
     :param output: ``"raw"`` returns a mosaic instead of RGB.
     """
 
@@ -69,14 +71,15 @@ class DREUDC(nn.Module):
         conditioned: bool = True,
         encoder_width: int = 64,
         representation_dim: int = 256,
-        input: ImageKind = "raw",
-        output: ImageKind = "rgb",
+        input: InputKind = "raw",
+        output: OutputKind = "rgb",
     ) -> None:
         super().__init__()
         config = DREUDCConfig(
             width, depths, conditioned, encoder_width, representation_dim, input, output
         )
         self.config = parse(DREUDCConfig, config, "DREUDC")
+        self.spec = NetworkSpec(input, output, streams=True)
         self.encoder = (
             DegradationEncoder(encoder_width, representation_dim, input) if conditioned else None
         )

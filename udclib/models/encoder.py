@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from udclib.kernels.strips import plan_strips, weight_device
 from udclib.kernels.switch import remember_layers, use_cpu_kernels
-from udclib.models.packing import CHANNELS, ImageKind, check_image, pack_cells
+from udclib.models.packing import check_image, pack_cells
+from udclib.models.spec import CHANNELS, InputKind, NetworkSpec
 from udclib.schema import Range, parse
 
 _SLOPE = 0.1
@@ -22,7 +23,7 @@ class EncoderConfig:
 
     width: Annotated[int, Range(1, 512)] = 64
     representation_dim: Annotated[int, Range(1, 2048)] = 256
-    input: ImageKind = "raw"
+    input: InputKind = "raw"
 
 
 class DegradationEncoder(nn.Module):
@@ -36,12 +37,13 @@ class DegradationEncoder(nn.Module):
     Config = EncoderConfig
 
     def __init__(
-        self, width: int = 64, representation_dim: int = 256, input: ImageKind = "raw"
+        self, width: int = 64, representation_dim: int = 256, input: InputKind = "raw"
     ) -> None:
         super().__init__()
         self.config = parse(
             EncoderConfig, EncoderConfig(width, representation_dim, input), "DegradationEncoder"
         )
+        self.spec = NetworkSpec(input, streams=True)
         widths = [4 * CHANNELS[input], width, width, 2 * width, 2 * width, 4 * width]
         widths.append(representation_dim)
         self.layers = nn.Sequential()

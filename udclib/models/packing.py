@@ -1,7 +1,5 @@
 """How DREUDC and its encoder take an image: as 2 x 2 cells, stacked on the channels."""
 
-from typing import Literal
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,14 +8,12 @@ from udclib.blocks.maps import channels_last, check_map
 from udclib.errors import UDCError
 from udclib.kernels.fallback import or_plain
 from udclib.kernels.switch import is_tracing, use_cpu_kernels
-
-ImageKind = Literal["raw", "rgb"]
-CHANNELS = {"raw": 1, "rgb": 3}
+from udclib.models.spec import CHANNELS, InputKind
 
 
-def check_image(module: nn.Module, image: Tensor, kind: ImageKind) -> None:
+def check_image(module: nn.Module, image: Tensor, kind: InputKind) -> None:
     """Refuse an image that a network with input ``kind`` cannot take."""
-    wanted = "a Bayer mosaic" if kind == "raw" else "RGB"
+    wanted = {"raw": "a Bayer mosaic", "rgb": "RGB", "rgb+raw": "RGB and its mosaic"}[kind]
     advice = f" This network's input is {wanted}; udclib.restore converts any image to it."
     check_map(module, image, CHANNELS[kind], advice)
     if is_tracing():
@@ -25,7 +21,7 @@ def check_image(module: nn.Module, image: Tensor, kind: ImageKind) -> None:
     height, width = image.shape[2:]
     if height == 0 or width == 0:
         raise UDCError(f"The image is empty: {height} x {width}.")
-    if kind == "raw" and (height % 2 or width % 2):
+    if kind != "rgb" and (height % 2 or width % 2):
         raise UDCError(
             f"A mosaic's sides must be even, not {height} x {width}. udclib.restore takes any size."
         )

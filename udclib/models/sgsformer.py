@@ -18,6 +18,7 @@ from udclib.kernels.recycling import recycling_maps
 from udclib.models.packing import check_image
 from udclib.models.sgsformer_config import LEVELS, SMALL, SGSFormerConfig
 from udclib.models.sgsformer_layers import Head, Stem
+from udclib.models.spec import NetworkSpec
 from udclib.schema import parse
 
 
@@ -51,6 +52,11 @@ class SGSFormer(nn.Module):
         self.refine = Refine(widths[:LEVELS])
         self.head = Head(widths[0], cell)
         self.zero_head()
+
+    @property
+    def spec(self) -> NetworkSpec:
+        """What it takes and gives."""
+        return NetworkSpec(guide=self.make_guide if self.config.guided else None, streams=True)
 
     @classmethod
     def small(cls, **settings: Any) -> Self:

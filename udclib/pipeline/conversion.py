@@ -9,8 +9,8 @@ from udclib import isp
 from udclib.io import Photo, RawImage, to_tensor
 from udclib.isp import Domain, Encoding
 from udclib.isp.demosaicing import DEMOSAIC_REACH
+from udclib.kernels.strips import by_rows
 from udclib.pipeline.running import Runner
-from udclib.zoo.rows import by_rows
 
 
 def restore_photo(photo: Photo, run: Runner, encoding: Encoding, gain: float) -> Tensor:
@@ -18,23 +18,23 @@ def restore_photo(photo: Photo, run: Runner, encoding: Encoding, gain: float) ->
     domain, x = run.model.domain, to_tensor(photo.pixels)
 
     def to_model(rows: Tensor) -> Tensor:
-        if gain != 1:
-            return isp.encode(isp.decode(rows, encoding) * gain, domain.encoding).clamp(0, 1)
-        return isp.recode(rows, encoding, domain.encoding).clamp(0, 1)
+        return isp.encode(isp.decode(rows, encoding) * gain, domain.encoding).clamp(0, 1)
 
-    height, width = x.shape[2:]
-    if gain != 1 or encoding != domain.encoding or photo.dtype.kind == "f":
-        x = by_rows(to_model, x)
+    given, (height, width) = encoding, x.shape[2:]
+    if gain != 1 or encoding == "reinhard" != domain.encoding:  # light above the model's white
+        x, given = by_rows(to_model, x), domain.encoding
+    elif photo.dtype.kind == "f":
+        x = x.clamp(0, 1)
     if min(height, width) == 1:  # a single row or column of a mosaic would lack a colour
         x = isp.mirror_pad(x, 0, int(height == 1), 0, int(width == 1))
-    restored = _as_rgb(run(x), domain)[..., :height, :width]
+    restored = _as_rgb(run(x, encoding=given), domain)[..., :height, :width]
     del x
     return by_rows(lambda y: isp.recode(y, domain.encoding, encoding).clamp(0, 1), restored)
 
 
 def restore_raw(raw: RawImage, run: Runner, gain: float) -> Tensor:
     """The restored raw as white-balanced camera RGB in the model's encoding, not clipped."""
-    model, domain = run.model, run.model.domain
+    domain = run.model.domain
     # The model applies its own gains, so it is given what the camera's differ from them by.
     factors = [
         gain * wanted / applied
@@ -44,21 +44,16 @@ def restore_raw(raw: RawImage, run: Runner, gain: float) -> Tensor:
     def expose(rows: Tensor) -> Tensor:
         return isp.white_balance(rows, factors, raw.cfa).clamp(max=1)
 
-    def develop(rows: Tensor) -> Tensor:
-        if raw.cfa and domain.kind == "raw":  # as in the model's training
-            return replace(domain, cfa=raw.cfa).develop(expose(rows))
+    def to_light(rows: Tensor) -> Tensor:
         rgb = isp.white_balance(expose(rows), domain.white_balance, raw.cfa)
         if raw.cfa:
             rgb = isp.demosaic(rgb, raw.cfa, "directional")
-        return isp.encode(rgb.clamp(0, 1) if domain.kind == "rgb" else rgb, domain.encoding)
+        return rgb.clamp(0, 1) if domain.kind == "rgb" else rgb
 
     x = to_tensor(raw.pixels)
-    if raw.cfa is None or not model.takes_mosaic or model.precompensation is not None:
-        # No border is added on this way, so a frame keeps the size of its panel's fixed patterns.
-        return _as_rgb(run(by_rows(develop, x, margin=DEMOSAIC_REACH)), domain)
-    orders = raw.cfa, isp.check_cfa(domain.cfa)
-    restored = _as_rgb(run(isp.convert_cfa(by_rows(expose, x), *orders)), domain)
-    return isp.undo_convert_cfa(restored, *orders)
+    if raw.cfa and domain.kind == "raw":
+        return _as_rgb(run(by_rows(expose, x), cfa=raw.cfa), replace(domain, cfa=raw.cfa))
+    return _as_rgb(run(by_rows(to_light, x, margin=DEMOSAIC_REACH), encoding="linear"), domain)
 
 
 def white_balance(raw: RawImage, domain: Domain) -> tuple[float, float, float]:

@@ -7,12 +7,12 @@ from dataclasses import replace
 import torch
 from torch import nn
 
+from udclib.devices import pick_device, placed
 from udclib.io import Photo, RawImage, from_tensor, to_tensor
 from udclib.isp import PAPER_DOMAIN, Domain, Encoding
 from udclib.messages import tell
 from udclib.panels import Panel
 from udclib.pipeline import conversion
-from udclib.pipeline.devices import pick_device, placed
 from udclib.pipeline.options import Options
 from udclib.pipeline.result import Result
 from udclib.pipeline.running import Advance, Runner

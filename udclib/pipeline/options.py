@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import torch
 
+from udclib.devices import DTYPES, Precision
 from udclib.errors import UDCError
 from udclib.isp import Encoding, check_cfa, check_encoding
-from udclib.pipeline.devices import DTYPES, Precision
 
 
 @dataclass(frozen=True)

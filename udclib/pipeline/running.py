@@ -5,23 +5,22 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import TypeVar
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
+from udclib.devices import DTYPES, HOST, Precision, is_out_of_memory
 from udclib.errors import UDCError
-from udclib.isp import mirror_pad
+from udclib.isp import CFA, Encoding
 from udclib.kernels import strip_budget
 from udclib.messages import tell
-from udclib.pipeline.devices import DTYPES, Precision
-from udclib.zoo import NETWORKS, Restorer
+from udclib.models.spec import CHANNELS, declared_spec
+from udclib.zoo import Restorer
 
 #: Takes the share of one image's work that has just been done.
 Advance = Callable[[float], None]
-Module = TypeVar("Module", bound=nn.Module)
 
 _modes_lock = threading.Lock()
 _borrowers: Counter[nn.Module] = Counter()
@@ -49,89 +48,79 @@ class Runner:
     precision: Precision = "fp32"
     advance: Advance | None = None
 
-    def __call__(self, x: Tensor) -> Tensor:
-        """The finite result for a mosaic in the model's Bayer order, or RGB in its encoding."""
-        with _in_eval_mode(self.model), _reporting(self.model.network, self.advance):
-            output = self._fitting_memory(x, self.precision)
-            if self.precision != "fp32" and not _is_finite(output):
-                tell(f"The model overflowed in {self.precision}, so it ran again in fp32.")
-                output = self._fitting_memory(x, "fp32")
+    def __call__(
+        self, x: Tensor, *, encoding: Encoding | None = None, cfa: CFA | None = None
+    ) -> Tensor:
+        """The model's finite result for ``x``."""
+
+        def forward(model: Restorer, device: torch.device) -> Tensor:
+            dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), x.dtype)
+            reduced = precision != "fp32"
+            with torch.autocast(self.device.type, DTYPES[precision] if reduced else None, reduced):
+                output = _checked(model, x.to(device, dtype), encoding, cfa)
+            return output.to("cpu", torch.float32)
+
+        precision = self.precision
+        with _in_eval_mode(self.model), _reporting(self.model, x.shape[2], self.advance):
+            output = self._fitting_memory(forward)
+            if precision != "fp32" and not _is_finite(output):
+                tell(f"The model overflowed in {precision}, so it ran again in fp32.")
+                precision = "fp32"
+                output = self._fitting_memory(forward)
         if not _is_finite(output):
             raise UDCError("The model gave NaN or infinite values. Check its weights.")
         return output
 
-    def _fitting_memory(self, x: Tensor, precision: Precision) -> Tensor:
+    def _fitting_memory(self, forward: Callable[[Restorer, torch.device], Tensor]) -> Tensor:
+        """Run on the device; else with only strips on it; else on the host."""
         try:
-            return self._forward(self.model, x, self.device, precision)
-        except torch.OutOfMemoryError:
-            if self.device.type == "cpu":
+            return forward(self.model, self.device)
+        except RuntimeError as error:
+            if self.device.type == "cpu" or not is_out_of_memory(error):
                 raise
         tell(f"The image does not fit on {self.device}; it stays in host memory. This is slower.")
-        model = self.model
-        # Our networks send strips of host maps to their weights. Any other must run on the host.
-        network = model.network if _is_ours(model.network) else _on_host(model.network)
-        split = Restorer(network, model.domain, _on_host(model.precompensation), model.residual)
-        with strip_budget(_TIGHT_BUDGET):
-            return self._forward(split, x, torch.device("cpu"), precision)
-
-    def _forward(
-        self, model: Restorer, x: Tensor, device: torch.device, precision: Precision
-    ) -> Tensor:
-        dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
-        reduced = precision != "fp32"
-        x = x.to(device, dtype)
-        with torch.autocast(self.device.type, DTYPES[precision] if reduced else None, reduced):
-            if _is_ours(model.network):
-                output = _checked(model, _whole_job(model, x), x)
-            else:
-                output = _run_foreign(model, x)
-        return output.to("cpu", torch.float32)
+        spec = self.model.network_spec
+        if spec.streams or spec.reach is not None:
+            split = self.model.with_stages(copy.deepcopy(self.model.stages).cpu())
+            # A subclass may have added layers that cannot take maps from the host.
+            with strip_budget(_TIGHT_BUDGET), suppress(RuntimeError, UDCError):
+                return forward(split, HOST)
+        return forward(copy.deepcopy(self.model).cpu(), HOST)
 
 
-def _whole_job(model: Restorer, x: Tensor) -> Callable[[Tensor], Tensor]:
-    return model.restore_rgb if x.shape[1] == 3 else model
+def _checked(model: Restorer, x: Tensor, encoding: Encoding | None, cfa: CFA | None) -> Tensor:
+    """The model's output. A network that declares nothing may fail in ways that need advice."""
+    if model.network is None or declared_spec(model.network):
+        return _as_image(model(x, encoding=encoding, cfa=cfa), model, x)
 
+    def attempt(model: Restorer) -> Tensor:
+        try:
+            # It may work in place, and x may be the caller's own pixels.
+            return _as_image(model(x.clone(), encoding=encoding, cfa=cfa), model, x)
+        except (RuntimeError, AssertionError) as error:
+            if is_out_of_memory(error):
+                raise
+            raise UDCError(f"The model failed: {error}\n{_OWN_NETWORK}") from error
 
-def _run_foreign(model: Restorer, x: Tensor) -> Tensor:
-    """A network with strides may take only some sizes. If it refuses this one, it is padded."""
-    height, width = x.shape[2:]
-    bottom, right = -height % _SIZE_MULTIPLE, -width % _SIZE_MULTIPLE
     try:
-        # It may work in place, and x may be the caller's own pixels.
-        return _checked(model, _whole_job(model, x), x.clone())
+        return attempt(model)
     except UDCError as error:
-        if not (bottom or right):
-            raise
         refusal = str(error)  # the error itself would keep the feature maps alive
+    # A network with strides takes only some sizes.
+    padding = copy.copy(model)
+    padding.network_spec = replace(model.network_spec, multiple=_SIZE_MULTIPLE)
     try:
-        # Pre-compensation comes first, since its fixed patterns need the frame's own size.
-        prepared = model.prepare_rgb(x) if x.shape[1] == 3 else model.prepare(x)
-        padded = mirror_pad(prepared, 0, bottom, 0, right)
-        return _checked(model, model.refine, padded)[..., :height, :width]
+        return attempt(padding)
     except UDCError as error:
         raise UDCError(refusal) from error
 
 
-def _checked(model: Restorer, forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    try:
-        output = forward(x)
-    except (RuntimeError, AssertionError) as error:
-        if isinstance(error, torch.OutOfMemoryError) or _is_ours(model.network):
-            raise
-        raise UDCError(f"The model failed: {error}\n{_OWN_NETWORK}") from error
-    expected = (len(x), 1 if model.domain.output == "raw" else 3, *x.shape[2:])
+def _as_image(output: object, model: Restorer, x: Tensor) -> Tensor:
+    expected = (len(x), CHANNELS[model.domain.output], *x.shape[2:])
     if not isinstance(output, Tensor) or output.shape != expected:
         found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
         raise UDCError(f"The model gave {found}, not an image of {expected}. {_OWN_NETWORK}")
     return output
-
-
-def _is_ours(network: nn.Module | None) -> bool:
-    return network is None or type(network) in NETWORKS.values()
-
-
-def _on_host(module: Module | None) -> Module | None:
-    return None if module is None else copy.deepcopy(module).cpu()
 
 
 def _is_finite(x: Tensor) -> bool:
@@ -158,24 +147,31 @@ def _in_eval_mode(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def _reporting(network: nn.Module | None, advance: Advance | None) -> Iterator[None]:
-    """Advance by an equal share after each of the network's blocks."""
+def _reporting(model: Restorer, height: int, advance: Advance | None) -> Iterator[None]:
+    """Advance after each strip of the network's input, or else after each of its blocks."""
     with ExitStack() as hooks:
-        if network is not None and advance is not None and _is_ours(network):
-            blocks, thread = list(_blocks(network)), threading.get_ident()
+        if model.network is not None and advance is not None:
+            in_strips, thread = model.network_spec.reach is not None, threading.get_ident()
+            parts, left = [model.network] if in_strips else list(_blocks(model.network)), 1.0
 
-            def report(*_: object) -> None:
+            def report(_: nn.Module, inputs: tuple[Tensor, ...], __: object) -> None:
+                nonlocal left
                 if threading.get_ident() == thread:
-                    advance(1 / len(blocks))
+                    share = min(inputs[0].shape[2] / height if in_strips else 1 / len(parts), left)
+                    left -= share
+                    advance(share)
 
-            for block in blocks:
-                hooks.enter_context(block.register_forward_hook(report))
+            for part in parts:
+                if not isinstance(part, torch.jit.ScriptModule):  # which takes no hooks
+                    hooks.enter_context(part.register_forward_hook(report))
         yield
 
 
-def _blocks(container: nn.Module) -> Iterator[nn.Module]:
-    for child in container.children():
-        if isinstance(child, nn.ModuleList):
+def _blocks(network: nn.Module) -> Iterator[nn.Module]:
+    """The members of the lists that ``network`` is, or holds directly."""
+    lists = nn.ModuleList, nn.Sequential
+    for child in network.children():
+        if isinstance(child, lists):
             yield from _blocks(child)
-        elif isinstance(container, nn.ModuleList):
+        elif isinstance(network, lists):
             yield child

@@ -11,9 +11,9 @@ from PIL import Image
 from torch import Tensor
 
 from udclib import io
+from udclib.devices import Precision
 from udclib.errors import UDCError
 from udclib.isp import Encoding
-from udclib.pipeline.devices import Precision
 from udclib.pipeline.engine import AUTO, Engine, Model
 from udclib.pipeline.options import Options
 from udclib.pipeline.outputs import check_target, file_identities, is_dng

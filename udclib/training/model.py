@@ -90,11 +90,11 @@ def _open(name: str, inputs: Inputs) -> Restorer:
 
 def _build_precompensation(
     model: Model, start: Restorer | None, inputs: Inputs
-) -> Precompensation | None:
+) -> nn.Module | None:
     panel = dehazer = None
     if start and model.panel is None:
         if model.dehazer is None:
-            return start.precompensation
+            return start.stages
         panel = start.panel
     if model.panel not in (None, "none"):
         panel = load_panel(inputs.get(model.panel))

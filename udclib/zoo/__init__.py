@@ -4,12 +4,13 @@ from udclib.zoo.card import Card, Score, Source
 from udclib.zoo.card_text import model_card
 from udclib.zoo.index import list_pretrained
 from udclib.zoo.loading import as_restorer, load_pretrained
-from udclib.zoo.networks import NETWORKS
 from udclib.zoo.publishing import publish, publish_zoo
+from udclib.zoo.registry import NETWORKS, STAGES
 from udclib.zoo.restorer import Restorer
 
 __all__ = [
     "NETWORKS",
+    "STAGES",
     "Card",
     "Restorer",
     "Score",

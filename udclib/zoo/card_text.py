@@ -51,8 +51,12 @@ def render_card(title: str, config: CheckpointConfig, from_zoo: bool = False) ->
 
 
 def _model_text(config: CheckpointConfig) -> str:
-    parts = [] if config.panel is None else ["pre-compensation"]
-    parts += [] if config.dehazer is None else ["a dehazer"]
+    # A panel's own stages are one step to the reader.
+    names = {"dehazer": "a dehazer"} | dict.fromkeys(
+        ("patterns", "veil", "core"), "pre-compensation"
+    )
+    steps = [names.get(stage.name, f"a {stage.name} stage") for stage in config.stages]
+    parts = list(dict.fromkeys(steps))
     if config.network is not None:
         parts.append(f"{config.network.name} with {config.network.parameters:,} parameters")
     return ", then ".join(parts) or "development alone"

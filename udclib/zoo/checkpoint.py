@@ -4,8 +4,10 @@ import json
 import os
 import shutil
 import uuid
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any, Protocol
 
 import safetensors.torch
 import torch
@@ -13,9 +15,13 @@ from torch import Tensor, nn
 
 from udclib.atomic import atomic_file, refuse_existing
 from udclib.errors import UDCError
-from udclib.panels import Dehazer, Precompensation
+from udclib.isp import Domain
+from udclib.panels.inverse.precompensation import PanelStage, panel_of
+from udclib.panels.inverse.stages import Stages
+from udclib.panels.panel import Panel
 from udclib.panels.panel_file import panel_from_data, panel_to_data
 from udclib.schema import parse
+from udclib.zoo.card import Card
 from udclib.zoo.config import (
     CONFIG_FILE,
     CUSTOM,
@@ -23,96 +29,131 @@ from udclib.zoo.config import (
     WEIGHTS_FILE,
     CheckpointConfig,
     NetworkConfig,
+    StageConfig,
     read_config,
+    tensor_prefix,
 )
-from udclib.zoo.networks import NETWORKS
-from udclib.zoo.restorer import Restorer
-from udclib.zoo.state import check_finite, check_shapes, load_state
+from udclib.zoo.registry import NETWORKS, STAGES
+from udclib.zoo.state import check_finite, load_state
 
 _PANEL = "panel."
 
 
-def read_checkpoint(folder: Path, network: nn.Module | None = None) -> Restorer:
-    """Open a checkpoint, into ``network`` if one is given."""
+class Contents(Protocol):
+    """What a checkpoint holds. A ``Restorer`` is one."""
+
+    network: nn.Module | None
+    domain: Domain
+    stages: Stages
+    residual: bool
+    card: Card
+
+
+def read_checkpoint(
+    folder: Path, network: nn.Module | None = None
+) -> tuple[CheckpointConfig, nn.Module | None, list[nn.Module]]:
+    """A checkpoint's config, its network (loaded into ``network``, if given) and its stages."""
     config, where = read_config(folder), str(folder / CONFIG_FILE)
     if config.network is None and network is not None:
         raise UDCError(f"{folder} holds a panel alone, so it has no weights for network=.")
     if config.network is not None and network is None:
-        network = _build_empty(config.network, where)
-    dehazer = None
-    if config.dehazer is not None:
-        with torch.device("meta"):
-            dehazer = Dehazer(**vars(config.dehazer))
-    path, holder = folder / WEIGHTS_FILE, _holder(network, dehazer)
+        if config.network.name == CUSTOM:
+            raise UDCError(
+                f"{where} is for a network of your own ({config.network.arguments.get('class')}), "
+                "and no code runs from files. Build it, and call "
+                "load_pretrained(folder, network=your_module), or pass --network package:function."
+            )
+        network = _build(NETWORKS, "network", config.network, None, where)
+    path = folder / WEIGHTS_FILE
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
-            panel_names = {name for name in shapes if config.panel and name.startswith(_PANEL)}
-            names = [name for name in shapes if name not in panel_names]
-            check_shapes(holder, {name: shapes[name] for name in names}, str(path))
-            load_state(holder, {name: file.get_tensor(name) for name in names}, str(path))
-            tensors = {n.removeprefix(_PANEL): file.get_tensor(n).clone() for n in panel_names}
+        tensors = safetensors.torch.load_file(path)
     except (OSError, safetensors.SafetensorError) as error:
         raise UDCError(
             f"Cannot read {path}; it is missing, cut short or damaged: {error}"
         ) from error
-    panel = None if config.panel is None else panel_from_data(config.panel, tensors, where)
-    precompensation = Precompensation(panel, dehazer) if panel or dehazer else None
-    return Restorer(network, config.domain, precompensation, config.residual, config.card)
+    panel = None
+    if config.panel is not None:
+        names = [name for name in tensors if name.startswith(_PANEL)]
+        stored = {name.removeprefix(_PANEL): tensors.pop(name).clone() for name in names}
+        panel = panel_from_data(config.panel, stored, where)
+    stages = [_build(STAGES, "stage", stage, panel, where) for stage in config.stages]
+    load_state(_holder(config, network, stages), tensors, str(path))
+    return config, network, stages
 
 
 def write_checkpoint(
-    restorer: Restorer, folder: str | os.PathLike[str], half: bool, overwrite: bool
+    model: Contents, folder: str | os.PathLike[str], half: bool, overwrite: bool
 ) -> None:
-    """Write ``restorer``. Other files in the folder stay as they are."""
+    """Write ``model``. Other files in the folder stay as they are."""
     folder = Path(folder)
     refuse_existing(folder, overwrite)
-    tensors = _learned_tensors(_holder(restorer.network, restorer.dehazer), half)
+    config = parse(CheckpointConfig, describe(model), f"Cannot save {folder}")
+    if any(stage.name == CUSTOM for stage in config.stages):
+        raise UDCError(
+            f"Cannot save {folder}: a stage of your own needs a Config dataclass, and a name in "
+            "udclib.zoo.STAGES."
+        )
+    if len({stage.panel for stage in model.stages if isinstance(stage, PanelStage)}) > 1:
+        raise UDCError(f"Cannot save {folder}: its stages are built from different panels.")
+    tensors = _learned_tensors(_holder(config, model.network, model.stages), half)
     check_finite(tensors, f"Cannot save {folder}")
-    if restorer.panel is not None:
-        panel_tensors = panel_to_data(restorer.panel)[1]
-        tensors |= {_PANEL + name: tensor for name, tensor in panel_tensors.items()}
-    config = parse(CheckpointConfig, describe(restorer), f"Cannot save {folder}")
+    if (panel := panel_of(model.stages)) is not None:
+        tensors |= {_PANEL + name: tensor for name, tensor in panel_to_data(panel)[1].items()}
     text = json.dumps(asdict(config), indent=2, ensure_ascii=False) + "\n"
     write = _replace_files if folder.is_dir() else _create_folder
     write(folder, text.encode(), safetensors.torch.save(tensors))
 
 
-def describe(restorer: Restorer) -> CheckpointConfig:
-    """What ``restorer``'s ``config.json`` holds."""
-    network, described = restorer.network, None
-    if network is not None:
-        name = next((name for name, kind in NETWORKS.items() if type(network) is kind), CUSTOM)
-        arguments = (
-            {"class": type(network).__qualname__} if name == CUSTOM else asdict(network.config)  # type: ignore[call-overload]
-        )
-        described = NetworkConfig(name, arguments, sum(p.numel() for p in network.parameters()))
-    panel = None if restorer.panel is None else panel_to_data(restorer.panel)[0]
-    dehazer = None if restorer.dehazer is None else restorer.dehazer.config
+def describe(model: Contents) -> CheckpointConfig:
+    """What ``model``'s ``config.json`` holds."""
+    network = None
+    if model.network is not None:
+        size = sum(parameter.numel() for parameter in model.network.parameters())
+        network = NetworkConfig(*_name_and_arguments(NETWORKS, model.network), size)
+    stages = tuple(StageConfig(*_name_and_arguments(STAGES, stage)) for stage in model.stages)
+    panel = panel_of(model.stages)
+    settings = None if panel is None else panel_to_data(panel)[0]
     return CheckpointConfig(
-        FORMAT_VERSION, described, restorer.domain, restorer.residual, panel, restorer.card, dehazer
+        FORMAT_VERSION, network, model.domain, stages, model.residual, settings, model.card
     )
 
 
-def _build_empty(config: NetworkConfig, where: str) -> nn.Module:
-    """The network without memory for its weights, which only a file that fits it can fill."""
-    if config.name == CUSTOM:
-        raise UDCError(
-            f"{where} is for a network of your own ({config.arguments.get('class')}), and no code "
-            "runs from files. Build it, and call load_pretrained(folder, network=your_module)."
-        )
-    if config.name not in NETWORKS:
-        raise UDCError(f"{where}: unknown network '{config.name}'. Known: {', '.join(NETWORKS)}.")
-    kind = NETWORKS[config.name]
-    arguments = parse(kind.Config, config.arguments, f"{where}: network.arguments")
+def _name_and_arguments(table: dict[str, Any], module: Any) -> tuple[str, dict[str, Any]]:
+    """How to build ``module`` again. A subclass is a class of its own, which no name builds."""
+    name = {kind: name for name, kind in table.items()}.get(type(module))
+    return (name, asdict(module.config)) if name else (CUSTOM, {"class": type(module).__qualname__})
+
+
+def _build(
+    table: dict[str, Any],
+    role: str,
+    config: NetworkConfig | StageConfig,
+    panel: Panel | None,
+    where: str,
+) -> nn.Module:
+    """A module without memory for its weights, which only a file that fits it can fill."""
+    if config.name not in table:
+        raise UDCError(f"{where}: unknown {role} '{config.name}'. Known: {', '.join(table)}.")
+    kind = table[config.name]
+    arguments = vars(parse(kind.Config, config.arguments, f"{where}: {role}.arguments"))
+    if issubclass(kind, PanelStage):
+        if panel is None:
+            raise UDCError(f"{where}: the stage '{config.name}' needs a panel.")
+        return kind(panel, **arguments)
     with torch.device("meta"):
-        return kind(**vars(arguments))
+        return kind(**arguments)
 
 
-def _holder(network: nn.Module | None, dehazer: Dehazer | None) -> nn.Module:
+def _holder(
+    config: CheckpointConfig, network: nn.Module | None, stages: Iterable[nn.Module]
+) -> nn.Module:
     """The learned parts, under the prefixes that they have in the file."""
-    parts = {"network": network, "dehazer": dehazer}
-    return nn.ModuleDict({name: part for name, part in parts.items() if part is not None})
+    holder = nn.ModuleDict({"stages": nn.Module()})
+    holder.add_module("network", network)
+    for index, stage in enumerate(stages):
+        parent, _, name = tensor_prefix(config, index).rpartition(".")
+        holder.get_submodule(parent).add_module(name, stage)
+    return holder
 
 
 def _learned_tensors(holder: nn.Module, half: bool) -> dict[str, Tensor]:

@@ -3,15 +3,14 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from udclib.errors import UDCError
 from udclib.isp import Domain
-from udclib.panels.inverse.dehazer import DehazerConfig
-from udclib.schema import parse
+from udclib.schema import Range, parse
 from udclib.zoo.card import Card
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG_FILE, WEIGHTS_FILE, CARD_FILE = "config.json", "model.safetensors", "README.md"
 #: The network's name when it is a user's own class, which no file can build.
 CUSTOM = "custom"
@@ -28,16 +27,24 @@ class NetworkConfig:
 
 
 @dataclass(frozen=True)
+class StageConfig:
+    """A name in ``STAGES`` with its constructor's arguments."""
+
+    name: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class CheckpointConfig:
-    """Everything in a checkpoint but its tensors."""
+    """Everything in a checkpoint but its tensors. ``format_version`` is that of its file."""
 
     format_version: int
     network: NetworkConfig | None
     domain: Domain
+    stages: Annotated[tuple[StageConfig, ...], Range(0, 16)] = ()
     residual: bool = False
     panel: dict[str, Any] | None = None
     card: Card = field(default_factory=Card)
-    dehazer: DehazerConfig | None = None
 
 
 def read_config(folder: Path) -> CheckpointConfig:
@@ -62,4 +69,19 @@ def read_config(folder: Path) -> CheckpointConfig:
             f"{path} has format version {version}, newer than this udclib reads "
             f"({FORMAT_VERSION}). Run: pip install --upgrade udclib"
         )
-    return parse(CheckpointConfig, data, str(path))
+    return parse(CheckpointConfig, _from_version_1(data) if version == 1 else data, str(path))
+
+
+def _from_version_1(data: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had a ``panel`` and a ``dehazer``, which stood for a fixed order of stages."""
+    dehazer = data.pop("dehazer", None)
+    stages = [{"name": "veil"} if dehazer is None else {"name": "dehazer", "arguments": dehazer}]
+    if data.get("panel") is not None:
+        core = {"name": "core", "arguments": {"holds_veil_light": dehazer is not None}}
+        return data | {"stages": [{"name": "patterns"}, *stages, core]}
+    return data | {"stages": [] if dehazer is None else stages}
+
+
+def tensor_prefix(config: CheckpointConfig, index: int) -> str:
+    """What the names of stage ``index``'s tensors begin with."""
+    return config.stages[index].name if config.format_version == 1 else f"stages.{index}"

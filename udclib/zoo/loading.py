@@ -12,6 +12,7 @@ from torch import nn
 from udclib.errors import UDCError
 from udclib.isp import PAPER_DOMAIN, Domain
 from udclib.messages import tell
+from udclib.models.spec import NetworkSpec, declared_spec
 from udclib.panels import Panel, Precompensation, load_panel
 from udclib.panels.profiles import PROFILES
 from udclib.zoo import authors, hub
@@ -61,19 +62,22 @@ def load_pretrained(
 
 def as_restorer(model: "nn.Module | str | os.PathLike[str] | Panel") -> Restorer:
     """A :class:`Restorer` for a bare network, or for anything that `load_pretrained` takes."""
-    if not isinstance(model, nn.Module):
-        return load_pretrained(model)
-    return model if isinstance(model, Restorer) else Restorer(model, _usual_domain(model))
+    match model:
+        case Restorer():
+            return model
+        case nn.Module(domain=Domain() as domain):  # a wrapped restorer, such as a compiled one
+            return Restorer(model, domain)
+        case nn.Module():
+            return Restorer(model, usual_domain(model))
+    return load_pretrained(model)
 
 
-def _usual_domain(network: nn.Module) -> Domain:
-    """The network's own domain; or the paper's, if it says that it takes a mosaic; else sRGB."""
-    if isinstance(domain := getattr(network, "domain", None), Domain):
-        return domain
-    config = getattr(network, "config", None)
-    if getattr(config, "output", None) == "raw":
-        return replace(PAPER_DOMAIN, output="raw")
-    return PAPER_DOMAIN if getattr(config, "input", None) == "raw" else Domain("rgb")
+def usual_domain(network: nn.Module) -> Domain:
+    """The DREUDC paper's domain for a network that declares a mosaic, and sRGB for any other."""
+    spec = declared_spec(network) or NetworkSpec()
+    if spec.input == spec.output == "rgb":
+        return Domain("rgb")
+    return replace(PAPER_DOMAIN, output=spec.output)
 
 
 def _locate(source: str | os.PathLike[str], revision: str | None, access: hub.Access) -> Path | str:
@@ -107,7 +111,8 @@ def _locate(source: str | os.PathLike[str], revision: str | None, access: hub.Ac
 
 def _load(place: Path | str, network: nn.Module | None) -> Restorer:
     if isinstance(place, Path) and place.is_dir():
-        return read_checkpoint(place, network)
+        config, network, stages = read_checkpoint(place, network)
+        return Restorer(network, config.domain, stages, config.residual, config.card)
     if network is not None:
         raise UDCError(f"network= is for checkpoint folders, and {place} is not one.")
     if isinstance(place, Path) and place.suffix.lower() in authors.SUFFIXES:

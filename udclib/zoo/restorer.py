@@ -1,33 +1,48 @@
 """A network together with everything that it needs around it to restore an image."""
 
+import math
 import os
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from udclib import isp
 from udclib.errors import UDCError
-from udclib.isp import Domain, decode, encode, mirror_pad
+from udclib.isp import CFA, Domain, Encoding
 from udclib.isp.demosaicing import DEMOSAIC_REACH
+from udclib.kernels.strips import by_rows, run_on_strips
 from udclib.kernels.switch import is_tracing
-from udclib.panels import Dehazer, Panel, Precompensation
+from udclib.models.spec import NetworkSpec, declared_spec
+from udclib.panels.inverse.dehazer import Dehazer
+from udclib.panels.inverse.precompensation import panel_of
+from udclib.panels.inverse.stages import Stages
+from udclib.panels.panel import Panel
 from udclib.zoo.card import Card
-from udclib.zoo.rows import by_rows
+from udclib.zoo.checkpoint import write_checkpoint
+
+#: The images that the network is given or is added to, by name.
+Parts = dict[str, Tensor]
+_PART_CHANNELS = {"base": 3, "base mosaic": 1, "sensor": 1, "guide": 3}
+_INPUT_PARTS = {"rgb": ["base"], "raw": ["base mosaic"], "rgb+raw": ["base", "sensor"]}
+_OUTPUT_PART = {"rgb": "base", "raw": "base mosaic"}
 
 
 class Restorer(nn.Module):
-    """A checkpoint's whole job: development, pre-compensation, the guide and the network.
+    """A checkpoint's whole job: to linear light, through the stages, through the network.
 
-    The input is a mosaic (B x 1 x H x W) for a raw ``domain`` and an image (B x 3 x H x W)
-    otherwise, in [0, 1]. The output is not clipped. It is RGB in the domain's encoding, or a mosaic
-    if the domain's output is raw.
+    The input is an image (B x 3 x H x W) or, for a raw ``domain``, also a mosaic (B x 1 x H x W),
+    in [0, 1]. The output is not clipped. It is RGB in the domain's encoding, or a mosaic if the
+    domain's output is raw.
 
-    :param network: Any module, or ``None`` for pre-compensation alone. It is given RGB or a mosaic
-        as its ``config.input`` says; without one, as the domain's kind says. If it has
-        ``make_guide``, it is given a guide too.
+    :param network: Any module, or ``None`` for the stages alone. It takes and gives what its
+        :class:`~udclib.models.NetworkSpec` says; without one, what the domain says.
     :param domain: What the numbers in the input and the output mean.
-    :param precompensation: Undoes a panel's linear part, from linear RGB to linear RGB.
-    :param residual: Whether the network's output is added to the *base*, which is the developed and
-        pre-compensated input.
+    :param stages: One module or several, each from whole frames in linear RGB to the same. What
+        they leave, in the domain's encoding, is the *base*. They are frozen.
+    :param residual: Whether the network's output is added to the base.
     :param card: The model card, which is saved with the weights.
     """
 
@@ -35,156 +50,175 @@ class Restorer(nn.Module):
         self,
         network: nn.Module | None,
         domain: Domain,
-        precompensation: Precompensation | None = None,
+        stages: nn.Module | Iterable[nn.Module] | None = (),
         residual: bool = False,
         card: Card | None = None,
     ) -> None:
         super().__init__()
-        self.network, self.precompensation = network, precompensation
+        self.network, self.stages = network, Stages(stages)
         self.domain, self.residual, self.card = domain, residual, card or Card()
-        config = getattr(network, "config", None)
-        # A network with a domain is itself a restorer, such as a compiled one: it guides itself.
-        has_guide = hasattr(network, "make_guide") and not hasattr(network, "domain")
-        self.guided = has_guide and getattr(config, "guided", True)
-        self.takes_mosaic = getattr(config, "input", "rgb" if has_guide else domain.kind) == "raw"
-        if self.takes_mosaic and domain.kind != "raw":
+        default = NetworkSpec("rgb" if network is None else domain.kind, domain.output)
+        #: What the network takes and gives.
+        self.network_spec = spec = declared_spec(network) or default
+        if spec.input != "rgb" and domain.kind != "raw":
             raise UDCError("This network takes a mosaic, so its domain must be of the kind 'raw'.")
-        if (output := getattr(config, "output", domain.output)) != domain.output:
+        if spec.output != domain.output:
             raise UDCError(
-                f"The network's output is {output}, but the domain's is {domain.output}."
+                f"The network's output is {spec.output}, but the domain's is {domain.output}."
             )
 
     @property
     def panel(self) -> Panel | None:
-        """The panel that pre-compensation undoes, if there is one."""
-        return None if self.precompensation is None else self.precompensation.panel
+        """The panel that the stages undo, if there is one."""
+        return panel_of(self.stages)
 
     @property
     def dehazer(self) -> Dehazer | None:
-        """Pre-compensation's dehazer, if there is one."""
-        return None if self.precompensation is None else self.precompensation.dehazer
+        """The dehazer among the stages, if there is one."""
+        return next((stage for stage in self.stages if isinstance(stage, Dehazer)), None)
 
-    def forward(self, x: Tensor, guide: Tensor | None = None) -> Tensor:
-        """Restore a batch. This equals ``refine(prepare(x, guide))``."""
-        return self._run(self._parts(x, guide))
+    @property
+    def guided(self) -> bool:
+        """Whether the network is given a guide."""
+        return self.network_spec.guide is not None
 
-    def restore_rgb(self, rgb: Tensor) -> Tensor:
-        """Restore B x 3 x H x W that is developed already, in the domain's encoding.
+    @property
+    def takes_mosaic(self) -> bool:
+        """Whether the network's input holds a mosaic, so that crops must keep the Bayer phase."""
+        return self.network_spec.input != "rgb"
 
-        A raw network is given its mosaic. The base is the image itself, so with ``residual`` no
-        detail is lost to mosaicing.
+    def with_stages(self, stages: nn.Module | Iterable[nn.Module]) -> "Restorer":
+        """A restorer that shares this one's network, behind other stages."""
+        return Restorer(self.network, self.domain, stages, self.residual, self.card)
+
+    def forward(
+        self,
+        x: Tensor,
+        guide: Tensor | None = None,
+        *,
+        encoding: Encoding | None = None,
+        cfa: CFA | None = None,
+    ) -> Tensor:
+        """Restore a batch. This equals ``refine(prepare(x, guide))``.
+
+        ``encoding`` (of an image) and ``cfa`` (of a mosaic) are for an ``x`` that differs from the
+        domain's. A mosaic that is returned has the order of ``x``.
         """
-        return self._run(self._parts_of_developed(rgb, None, None))
+        parts = self._parts(x, guide, encoding, cfa)
+        if cfa is None or all(part.shape[1] == 3 for part in parts.values()):
+            return self._run(parts)
+        # The border is added after the stages, which need a frame of its panel's own size.
+        orders = cfa, isp.check_cfa(self.domain.cfa)
+        parts = {name: isp.convert_cfa(part, *orders) for name, part in parts.items()}
+        return isp.undo_convert_cfa(self._run(parts), *orders)
 
     def prepare(self, x: Tensor, guide: Tensor | None = None) -> Tensor:
         """Do all the work that needs the whole frame, and is not trained with the network.
 
-        The result, B x K x H x W, may be cropped at even offsets and then given to :meth:`refine`.
+        The result, B x K x H x W, begins with the channels of the network's input. It may be
+        cropped at even offsets and then given to :meth:`refine`.
         """
-        return torch.cat(list(self._parts(x, guide).values()), dim=1)
-
-    def prepare_rgb(self, rgb: Tensor) -> Tensor:
-        """:meth:`prepare` for the input of :meth:`restore_rgb`."""
-        return torch.cat(list(self._parts_of_developed(rgb, None, None).values()), dim=1)
+        return torch.cat(list(self._parts(x, guide, None, None).values()), dim=1)
 
     def refine(self, prepared: Tensor) -> Tensor:
         """Run the network on the result of :meth:`prepare`."""
         return self._run(self._split(prepared))
 
     def base_in(self, prepared: Tensor) -> Tensor:
-        """The :meth:`base` within the result of :meth:`prepare`."""
+        """The base, B x 3 x H x W, within the result of :meth:`prepare`."""
         if (base := self._split(prepared).get("base")) is None:
             raise UDCError("This model's network sees only the mosaic: it has no base.")
         return base
 
-    def base(self, x: Tensor) -> Tensor:
-        """The input developed and pre-compensated: B x 3 x H x W in the domain's encoding."""
-        return self._precompensate(self._develop(x))
-
     def make_guide(self, x: Tensor) -> Tensor:
-        """A guided network's guide, B x 3 x H x W, made from the input before pre-compensation."""
-        return self._guide(self._develop(x))
+        """A guided network's guide, B x 3 x H x W. It is made from the input before the stages."""
+        if self.network_spec.guide is None:
+            raise UDCError("This model's network takes no guide.")
+        return self.network_spec.guide(self.domain.develop(x) if x.shape[1] == 1 else x)
 
     def save(
         self, folder: str | os.PathLike[str], half: bool = False, overwrite: bool = False
     ) -> None:
         """Write ``config.json`` and ``model.safetensors``, both or neither.
 
-        ``half`` stores the network's weights in 16 bits; they still load as float32.
+        ``half`` stores the learned weights in 16 bits; they still load as float32.
         """
-        from udclib.zoo.checkpoint import write_checkpoint  # it builds on this class
-
         write_checkpoint(self, folder, half, overwrite)
 
-    def _layout(self) -> dict[str, int]:
-        """The parts that this restorer needs, with their channel counts."""
-        names = [] if self.network is None else [self._input_part()]
+    def _part_names(self) -> list[str]:
+        names = [] if self.network is None else _INPUT_PARTS[self.network_spec.input].copy()
         if self.network is None or self.residual:
-            names.append(self._residual_part())
-        if self.guided:
-            names.append("guide")
-        return {name: 1 if name == "mosaic" else 3 for name in names}
+            names.append(_OUTPUT_PART[self.domain.output])
+        return list(dict.fromkeys(names + ["guide"] * self.guided))
 
-    def _split(self, prepared: Tensor) -> dict[str, Tensor]:
-        layout = self._layout()
-        return dict(zip(layout, prepared.split([*layout.values()], 1), strict=True))
+    def _split(self, prepared: Tensor) -> Parts:
+        names = self._part_names()
+        return dict(zip(names, prepared.split([_PART_CHANNELS[n] for n in names], 1), strict=True))
 
-    def _input_part(self) -> str:
-        return "mosaic" if self.takes_mosaic else "base"
-
-    def _residual_part(self) -> str:
-        return "mosaic" if self.domain.output == "raw" else "base"
-
-    def _parts(self, x: Tensor, guide: Tensor | None) -> dict[str, Tensor]:
-        channels = 1 if self.domain.kind == "raw" else 3
-        if x.ndim != 4 or x.shape[1] != channels:
+    def _parts(
+        self, x: Tensor, guide: Tensor | None, encoding: Encoding | None, cfa: CFA | None
+    ) -> Parts:
+        """Everything that the network needs, made from whole frames."""
+        domain, names = replace(self.domain, cfa=cfa) if cfa else self.domain, self._part_names()
+        is_mosaic = x.ndim == 4 and x.shape[1] == 1 and domain.kind == "raw"
+        if not is_mosaic and (x.ndim != 4 or x.shape[1] != 3):
             raise UDCError(
-                f"This model takes B x {channels} x H x W, not {tuple(x.shape)}. "
-                "udclib.restore(image, model) converts any image for it."
+                f"This model takes B x {'1 or 3' if domain.kind == 'raw' else 3} x H x W, not "
+                f"{tuple(x.shape)}. udclib.restore(image, model) converts any image for it."
             )
-        if self.precompensation is not None:
-            return self._parts_of_developed(self._develop(x), None, guide)
-        if list(self._layout()) == ["mosaic"]:
-            return {"mosaic": x}
-        return self._parts_of_developed(self._develop(x), x, guide)
 
-    def _parts_of_developed(
-        self, rgb: Tensor, mosaic: Tensor | None, guide: Tensor | None
-    ) -> dict[str, Tensor]:
-        layout, parts = self._layout(), {"base": self._precompensate(rgb)}
-        if "mosaic" in layout:
-            parts["mosaic"] = (
-                by_rows(self.domain.capture, parts["base"]) if mosaic is None else mosaic
+        def as_rgb(target: Encoding) -> Tensor:
+            if is_mosaic:
+                return by_rows(replace(domain, encoding=target).develop, x, margin=DEMOSAIC_REACH)
+            return _recoded(x, encoding or domain.encoding, target)
+
+        parts = {"base mosaic": x, "sensor": x} if is_mosaic else {}
+        if self.stages:
+            parts["base"] = _recoded(self.stages(as_rgb("linear")), "linear", domain.encoding)
+            parts.pop("base mosaic", None)
+        elif "base" in names or not is_mosaic:
+            parts["base"] = as_rgb(domain.encoding)
+        if "base mosaic" in names and "base mosaic" not in parts:
+            parts["base mosaic"] = by_rows(domain.capture, parts["base"])
+        if "sensor" in names and not is_mosaic:  # the nearest thing that a photo has
+            parts["sensor"] = by_rows(
+                replace(domain, encoding=encoding or domain.encoding).capture, x
             )
         if self.guided:
-            parts["guide"] = self._guide(rgb) if guide is None else guide
-        return {name: parts[name] for name in layout}
+            parts["guide"] = self.make_guide(as_rgb(domain.encoding)) if guide is None else guide
+        return {name: parts[name] for name in names}
 
-    def _develop(self, x: Tensor) -> Tensor:
-        if self.domain.kind == "rgb":
-            return x
-        return by_rows(self.domain.develop, x, margin=DEMOSAIC_REACH)
-
-    def _precompensate(self, rgb: Tensor) -> Tensor:
-        if self.precompensation is None:
-            return rgb
-        if (encoding := self.domain.encoding) == "linear":
-            return self.precompensation(rgb)
-        linear = self.precompensation(by_rows(lambda x: decode(x, encoding), rgb))
-        return by_rows(lambda x: encode(x, encoding), linear)
-
-    def _guide(self, rgb: Tensor) -> Tensor:
-        return self.network.make_guide(rgb)  # type: ignore[union-attr,operator]
-
-    def _run(self, parts: dict[str, Tensor]) -> Tensor:
+    def _run(self, parts: Parts) -> Tensor:
+        added_to = _OUTPUT_PART[self.domain.output]
         if self.network is None:
-            return parts[self._residual_part()]
-        x, guide = parts[self._input_part()], [parts["guide"]] if self.guided else []
-        height, width = x.shape[2:]
-        # Padding here, and not before, keeps a frame at the size of its panel's fixed patterns.
-        if self.takes_mosaic and not is_tracing() and (height % 2 or width % 2):
-            output = self.network(mirror_pad(x, 0, height % 2, 0, width % 2), *guide)
-            output = output[..., :height, :width] if output.ndim == 4 else output
+            return parts[added_to]
+        first, *others = (parts[name] for name in _INPUT_PARTS[self.network_spec.input])
+        inputs = [torch.cat([first, *others], 1) if others else first]
+        if self.guided:
+            inputs.append(parts["guide"])
+        output = self._call_network(self.network, inputs)
+        return parts[added_to] + output if self.residual else output
+
+    def _call_network(self, network: nn.Module, inputs: list[Tensor]) -> Tensor:
+        """Pad to the network's multiple, run it (in strips, if its reach is known), and crop."""
+        spec, (height, width) = self.network_spec, inputs[0].shape[2:]
+        if is_tracing():  # an exported graph takes only the sizes that its network does
+            return network(*inputs)
+        multiple = math.lcm(spec.multiple, 2 if self.takes_mosaic else 1)
+        below, right = -height % multiple, -width % multiple
+        if below or right:
+            inputs = [isp.mirror_pad(x, 0, below, 0, right) for x in inputs]
+        if spec.reach is None:
+            output = network(*inputs)
         else:
-            output = self.network(x, *guide)
-        return parts[self._residual_part()] + output if self.residual else output
+            output = run_on_strips(network, *inputs, reach=spec.reach, multiple=multiple)
+        # Anything but an image of the padded size, such as an encoder's vector, is left alone.
+        if (below or right) and output.shape[2:] == inputs[0].shape[2:]:
+            return output[..., :height, :width]
+        return output
+
+
+def _recoded(image: Tensor, source: Encoding, target: Encoding) -> Tensor:
+    if source == target:
+        return image
+    return by_rows(partial(isp.recode, source=source, target=target), image)

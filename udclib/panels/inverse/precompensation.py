@@ -1,7 +1,8 @@
-"""The regularised inverse of a panel's linear part."""
+"""The regularised inverse of a panel's linear part, as three stages."""
 
 import math
-from typing import Self
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -11,71 +12,122 @@ from udclib.errors import UDCError
 from udclib.panels.bending import softness
 from udclib.panels.inverse.deblurring import apply_filter, design_filter
 from udclib.panels.inverse.dehazer import Dehazer
+from udclib.panels.inverse.stages import Stages
 from udclib.panels.panel import Panel, add_levels
 
 _HAZE_TOLERANCE = 3e-3  # of the first guess's error
 _MAX_ITERATIONS = 24
 
 
-class Precompensation(nn.Module):
-    """Undo a panel's fixed patterns, veil and core, in linear light, on whole frames.
+class Precompensation(Stages):
+    """The stages that undo a panel: its fixed patterns, its veil and its core, in that order.
 
     A frame of another size than the panel's is taken to be a crop: it gets everything but the
-    fixed patterns. The module exports at any size.
+    fixed patterns. `udclib.restore` fits other frames to the panel's first. The module exports
+    at any size.
 
     :param panel: What is known of the panel, if anything is.
-    :param dehazer: Estimates the veil from each frame, in place of the panel's. It is not trained
-        with the module that holds it.
+    :param dehazer: Estimates the veil from each frame, in place of the panel's.
     """
 
-    deblur: Tensor
-
     def __init__(self, panel: Panel | None, dehazer: Dehazer | None = None) -> None:
-        super().__init__()
         if panel is None and dehazer is None:
             raise UDCError("Pre-compensation needs a panel, a dehazer or both.")
-        self.panel = panel and panel.to("cpu")
-        self.dehazer = dehazer and dehazer.requires_grad_(False).eval()
-        if self.panel is None:
-            return
-        deblur = design_filter(self.panel)
-        if dehazer is not None:  # which keeps the light that it takes out of the veil
-            deblur *= (self.panel.core.sum((1, 2)) / self.panel.transmittance)[:, None, None]
-        self.register_buffer("deblur", deblur, persistent=False)
-        self._copies = {self.panel.core.device: self.panel}
-        self._response_range = _response_range(self.panel)
+        stages: list[nn.Module] = [] if dehazer is None else [dehazer]
+        if panel is not None:
+            if dehazer is None and panel.veil is not None:
+                stages = [VeilRemover(panel)]
+            if panel.patterns is not None or any(panel.offset):
+                stages.insert(0, PatternRemover(panel))
+            stages.append(CoreRemover(panel, holds_veil_light=dehazer is not None))
+        super().__init__(stages)
 
-    def train(self, mode: bool = True) -> Self:
-        """Stay in eval mode, so that the dehazer keeps its BatchNorm statistics."""
-        return super().train(False)
+
+@dataclass(frozen=True)
+class NoArguments:
+    """The config of a stage that needs only its panel."""
+
+
+class PanelStage(nn.Module):
+    """A stage that is built from a panel. A checkpoint stores the panel once for all of them."""
+
+    Config: type = NoArguments
+    config: object = NoArguments()
+
+    def __init__(self, panel: Panel) -> None:
+        super().__init__()
+        self.panel, self._copies = panel, {panel.core.device: panel}
+
+    def panel_beside(self, image: Tensor) -> Panel:
+        """The panel on ``image``'s device."""
+        if image.device not in self._copies:
+            self._copies[image.device] = self.panel.to(image.device)
+        return self._copies[image.device]
+
+
+def panel_of(stages: Iterable[nn.Module]) -> Panel | None:
+    """The panel that ``stages`` are built from, if any is."""
+    return next((stage.panel for stage in stages if isinstance(stage, PanelStage)), None)
+
+
+class PatternRemover(PanelStage):
+    """Takes out the level of black and, from whole frames, shading, stray light and hot pixels."""
 
     def forward(self, capture: Tensor) -> Tensor:
-        """Restore B x 3 x H x W. The result is not clipped."""
-        # Dehazing subtracts nearly equal values, which half precision cannot do.
-        with torch.autocast(capture.device.type, enabled=False):
-            if self.panel is None:
-                assert self.dehazer is not None
-                return self.dehazer(capture).to(capture.dtype)
-            if capture.device not in self._copies:
-                self._copies[capture.device] = self.panel.to(capture.device)
-            return self._undo(self._copies[capture.device], capture.float()).to(capture.dtype)
-
-    def _undo(self, panel: Panel, capture: Tensor) -> Tensor:
+        panel = self.panel_beside(capture)
         light = add_levels(capture, panel.offset, -1)
         whole = _is_whole_frame(light, panel)
-        if panel.patterns is not None and whole is not False:
-            light = _remove_patterns(light, panel, whole)
-        if self.dehazer is not None:
-            light = self.dehazer(light)
-        elif panel.veil is not None:
-            light = self._remove_haze(light, panel, whole)
-        return apply_filter(light, self.deblur.float())
+        if panel.patterns is None or whole is False:
+            return light
+        if whole is True:
+            return panel.patterns.remove(light)
+        # Both resizes change nothing if the size is the panel's; otherwise the result is dropped.
+        removed = panel.patterns.remove(F.interpolate(light, panel.frame_size))
+        return torch.where(torch.as_tensor(whole), F.interpolate(removed, light.shape[-2:]), light)
 
-    def _remove_haze(self, light: Tensor, panel: Panel, whole: bool | Tensor) -> Tensor:
-        """Solve ``sharp + haze(sharp) = light`` on the cells, by Chebyshev iteration."""
-        assert panel.veil is not None
+
+@dataclass(frozen=True)
+class CoreRemoverConfig:
+    """The arguments of :class:`CoreRemover`, beside the panel."""
+
+    holds_veil_light: bool = False
+
+
+class CoreRemover(PanelStage):
+    """Undoes the blur near the PSF's centre, the crosstalk and the loss of light.
+
+    :param holds_veil_light: The frames come from a dehazer, which puts the veil's light back into
+        the picture, so that less is missing.
+    """
+
+    Config = CoreRemoverConfig
+    taps: Tensor
+
+    def __init__(self, panel: Panel, holds_veil_light: bool = False) -> None:
+        super().__init__(panel)
+        self.config, on_host = CoreRemoverConfig(holds_veil_light), panel.to("cpu")
+        taps = design_filter(on_host)
+        if holds_veil_light:
+            taps *= (on_host.core.sum((1, 2)) / on_host.transmittance)[:, None, None]
+        self.register_buffer("taps", taps, persistent=False)
+
+    def forward(self, light: Tensor) -> Tensor:
+        return apply_filter(light, self.taps.float())
+
+
+class VeilRemover(PanelStage):
+    """Solves ``sharp + haze(sharp) = light`` on the veil's cells, by Chebyshev iteration."""
+
+    def __init__(self, panel: Panel) -> None:
+        super().__init__(panel)
+        self._response_range = _response_range(panel.to("cpu"))
+
+    def forward(self, light: Tensor) -> Tensor:
+        panel = self.panel_beside(light)
+        if panel.veil is None:
+            return light
         target = panel.veil.to_cells(light).contiguous()
-        haze = panel.haze(target, whole)
+        haze = panel.haze(target, _is_whole_frame(light, panel))
         low, high = self._response_range
         centre, radius = (high + low) / 2, (high - low) / 2
         rate = (math.sqrt(high / low) - 1) / (math.sqrt(high / low) + 1)
@@ -127,12 +179,3 @@ def _is_whole_frame(image: Tensor, panel: Panel) -> bool | Tensor:
         return image.shape[-2:] == panel.frame_size
     height, width = (torch.ones(side, device=image.device).sum() for side in image.shape[-2:])
     return (height == panel.frame_size[0]) & (width == panel.frame_size[1])
-
-
-def _remove_patterns(light: Tensor, panel: Panel, whole: bool | Tensor) -> Tensor:
-    assert panel.patterns is not None and panel.frame_size is not None
-    if whole is True:
-        return panel.patterns.remove(light)
-    # Both resizes change nothing if the size is the panel's, and otherwise the result is dropped.
-    removed = panel.patterns.remove(F.interpolate(light, panel.frame_size))
-    return torch.where(torch.as_tensor(whole), F.interpolate(removed, light.shape[-2:]), light)

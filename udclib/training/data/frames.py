@@ -39,7 +39,7 @@ def prepare_capture(restorer: Restorer, pair: Pair) -> Tensor:
     if len(pair.lq) == 1:
         return restorer.prepare(pair.in_domain(restorer.domain)[0])
     rgb = pair.in_domain(Domain("rgb", restorer.domain.encoding))[0]
-    return restorer.prepare_rgb(rgb)
+    return restorer.prepare(rgb)
 
 
 @torch.no_grad()

@@ -1,28 +1,42 @@
-"""Where a model runs, and in which precision."""
+"""Where a model runs, in which precision, and what it looks like when memory runs out there."""
 
 import copy
 import itertools
-from typing import Literal
+import os
+from typing import Literal, TypeVar
 
 import torch
 from torch import nn
 
 from udclib.errors import UDCError
-from udclib.zoo import Restorer
 
 Precision = Literal["fp32", "bf16", "fp16"]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+HOST = torch.device("cpu")
+Module = TypeVar("Module", bound=nn.Module)
+
+# Only CUDA and XPU have an error class for it. The rest raise a plain RuntimeError.
+_OUT_OF_MEMORY_TEXTS = (
+    "out of memory",  # MPS, and CUDA's libraries
+    "Invalid buffer size",  # MPS, for one tensor that is too large
+    "DefaultCPUAllocator",
+    "bad_alloc",
+)
 
 
 def pick_device(requested: torch.device | str | None, model: object = None) -> torch.device:
-    """The device asked for; else the accelerator that ``model`` is on; else the best there is."""
+    """The device asked for; else the accelerator that ``model`` is on; else the best there is.
+
+    Under torchrun, each process on a machine gets a GPU of its own.
+    """
     if requested in (None, "auto"):
         if isinstance(model, nn.Module) and (home := device_of(model)).type != "cpu":
             return home
         requested = "cpu"
         # A forked worker sees its parent's GPU, but cannot use it.
         if torch.cuda.is_available() and not torch.cuda._is_in_bad_fork():
-            requested = "cuda"
+            rank = os.environ.get("LOCAL_RANK")
+            requested = "cuda" if rank is None else f"cuda:{int(rank) % torch.cuda.device_count()}"
         elif torch.backends.mps.is_available():
             requested = "mps"
     try:
@@ -35,9 +49,16 @@ def pick_device(requested: torch.device | str | None, model: object = None) -> t
 def device_of(model: nn.Module) -> torch.device:
     """Where ``model``'s tensors are."""
     tensors = itertools.chain(model.parameters(), model.buffers())
-    return next((tensor.device for tensor in tensors), torch.device("cpu"))
+    return next((tensor.device for tensor in tensors), HOST)
 
 
-def placed(model: Restorer, device: torch.device) -> Restorer:
+def placed(model: Module, device: torch.device) -> Module:
     """``model`` on ``device``. It is copied if it is elsewhere, since it may be the caller's."""
     return model if device_of(model) == device else copy.deepcopy(model).to(device)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether ``error`` says that the host, a CUDA device or an Apple GPU has run out of memory."""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and any(text in str(error) for text in _OUT_OF_MEMORY_TEXTS)
+    )

@@ -1,0 +1,26 @@
+"""The classes that a checkpoint or a recipe can name.
+
+Each has ``Config``, a dataclass of its constructor's arguments, and keeps one as ``config``.
+"""
+
+from typing import Any
+
+from udclib.models import DREUDC, DegradationEncoder, SGSFormer
+from udclib.panels.inverse.dehazer import Dehazer
+from udclib.panels.inverse.precompensation import CoreRemover, PatternRemover, VeilRemover
+
+#: The networks, by name.
+NETWORKS: dict[str, Any] = {
+    "dreudc": DREUDC,
+    "sgsformer": SGSFormer,
+    "encoder": DegradationEncoder,
+    "dehazer": Dehazer,
+}
+
+#: The whole-frame stages, by name.
+STAGES: dict[str, Any] = {
+    "patterns": PatternRemover,
+    "veil": VeilRemover,
+    "dehazer": Dehazer,
+    "core": CoreRemover,
+}
