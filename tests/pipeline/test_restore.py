@@ -277,7 +277,7 @@ def test_four_threads_share_a_model_in_training_mode():
     model, images = tiny.phone().train(), list(noise(12, 32, 32, 3))
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(lambda image: restore(image, model), images))
-    assert all(part.training for part in model.modules())
+    assert all(part.training for part in model.network.modules())
     np.testing.assert_allclose(together, [restore(image, model) for image in images], atol=1e-6)
 
 
