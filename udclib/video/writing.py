@@ -1,0 +1,183 @@
+"""A new video file that is like its source in all but the pictures."""
+
+import os
+import re
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+
+import av
+from av.container import InputContainer, OutputContainer
+from av.stream import Stream
+
+from udclib.atomic import atomic_file
+from udclib.errors import UDCError
+from udclib.messages import tell
+from udclib.video.colour import TAGS, bit_depth
+from udclib.video.containers import MUXERS, is_matroska
+from udclib.video.reading import Clip
+
+#: Tags that describe the old file's own bytes.
+_STALE = re.compile(
+    r"major_brand|minor_version|compatible_brands|encoder|vendor_id|duration|bps|number_of_.*"
+    r"|_statistics_.*|alpha_mode",
+    re.IGNORECASE,
+)
+
+
+@contextmanager
+def writing(clip: Clip, path: Path, quality: int) -> Iterator[Callable[[av.VideoFrame], None]]:
+    """Yield a function that takes the clip's new frames. ``path`` appears when all went well."""
+    suffix = path.suffix.lower()
+    options = {"avoid_negative_ts": "disabled"}  # else the sound's lead-in would delay the frames
+    if not is_matroska(suffix):
+        options = {
+            "movflags": "faststart+use_metadata_tags",
+            "movie_timescale": str(clip.time_base.denominator),  # else starts are rounded to 1 ms
+        }
+    with atomic_file(path) as draft, clip.open() as source:
+        try:
+            with av.open(
+                f"file:{draft}",
+                "w",
+                MUXERS[suffix],
+                container_options=options,
+                metadata_errors="surrogateescape",
+            ) as file:
+                writer = _Writer(clip, source, file, quality)
+                yield writer.write
+                writer.finish()
+        except av.FFmpegError as error:
+            raise UDCError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+class _Writer:
+    """Encodes frames, and copies the other streams in step with them, so that none piles up."""
+
+    def __init__(
+        self, clip: Clip, source: InputContainer, file: OutputContainer, quality: int
+    ) -> None:
+        self.file, self.durations = file, dict[int | None, int]()
+        pictures = clip.picture_stream(source)
+        self.video = _add_encoder(file, clip, pictures, quality)
+        self.copies = _add_copies(file, clip, source)
+        for old, new in (*self.copies.items(), (pictures, self.video)):
+            new.metadata.update(_lasting(old.metadata))
+            new.disposition = old.disposition.value
+        file.metadata.update(_lasting(source.metadata))
+        file.set_chapters(source.chapters())
+        self.video.codec_context.open()
+        try:
+            file.start_encoding()
+        except ValueError as error:
+            raise _cannot_hold(file, clip) from error
+        packets = source.demux(list(self.copies)) if self.copies else iter(())
+        self.others = (packet for packet in packets if packet.size)
+        self.waiting = next(self.others, None)
+
+    def write(self, frame: av.VideoFrame) -> None:
+        self.durations[frame.pts] = frame.duration
+        self._copy_until(frame.time)
+        self._encode(frame)
+
+    def finish(self) -> None:
+        self._encode(None)
+        self._copy_until(float("inf"))
+
+    def _encode(self, frame: av.VideoFrame | None) -> None:
+        for packet in self.video.encode(frame):
+            packet.duration = self.durations.pop(packet.pts, 0)
+            self.file.mux(packet)
+
+    def _copy_until(self, time: float) -> None:
+        while (packet := self.waiting) is not None and (packet.dts or 0) * packet.time_base <= time:
+            packet.stream = self.copies[packet.stream]
+            self.file.mux(packet)
+            self.waiting = next(self.others, None)
+
+
+def _lasting(tags: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in tags.items() if not _STALE.fullmatch(name)}
+
+
+def _add_copies(file: OutputContainer, clip: Clip, source: InputContainer) -> dict[Stream, Stream]:
+    """A new stream for each of sound and of subtitles."""
+    copies: dict[Stream, Stream] = {}
+    for stream in (*source.streams.audio, *source.streams.subtitles):
+        try:
+            copies[stream] = file.add_stream_from_template(stream)
+        except ValueError as error:
+            if stream.type == "audio" and stream.codec_context is not None:
+                raise _cannot_hold(file, clip) from error
+            tell(f"{clip.path}: its {stream.type} track {stream.index} cannot be copied.")
+    return copies
+
+
+def _cannot_hold(file: OutputContainer, clip: Clip) -> UDCError:
+    return UDCError(
+        f"The format {file.format.name} cannot hold the sound of {clip.path}, which is never "
+        f"encoded again. Write a {clip.container} file."
+    )
+
+
+def _add_encoder(
+    file: OutputContainer, clip: Clip, source: av.VideoStream, quality: int
+) -> av.VideoStream:
+    """The source's codec where it can be kept, else the container's usual one."""
+    codec, first, muxer = source.codec_context.codec.canonical_name, clip.first, file.format.name
+    # The default quality, 95, is a rate factor of 16: a loss that cannot be seen.
+    factor = 12 + (100 - quality) * 0.8 if quality > 75 else 32 + (75 - quality) / 4
+    for_web = muxer == "webm" or (codec in ("vp8", "vp9", "av1") and muxer == "matroska")
+    if for_web and bit_depth(first) > 8:  # PyAV's VP9 has 8 bits only
+        os.environ.setdefault("SVT_LOG", "1")  # its only switch for a page of settings on stderr
+        name, options = "libsvtav1", {"crf": f"{factor:.0f}", "preset": "10"}
+    elif for_web:
+        name = "libvpx-vp9"
+        options = {"crf": f"{factor:.0f}", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"}
+    elif codec == "hevc":
+        name = "libx265"
+        # Without B-frames, every frame is stored with its own duration and an even quality.
+        settings = ["log-level=none", "bframes=0", *_hdr_settings(first, "master-display", "max-")]
+        options = {"crf": f"{factor:.1f}", "preset": "superfast", "x265-params": ":".join(settings)}
+    else:
+        name = "libx264"
+        settings = ["bframes=0", *_hdr_settings(first, "mastering-display", "")]
+        options = {"crf": f"{factor:.1f}", "preset": "veryfast", "x264-params": ":".join(settings)}
+    stream = file.add_stream(name, clip.rate, options, time_base=clip.time_base)
+    assert isinstance(stream, av.VideoStream)
+    stream.width, stream.height, stream.pix_fmt = first.width, first.height, _format(first, name)
+    stream.thread_type = "AUTO"
+    for tag in TAGS:
+        setattr(stream, tag, getattr(first, tag))
+    if ratio := source.sample_aspect_ratio:
+        stream.codec_context.sample_aspect_ratio = ratio
+    if name == "libx265" and muxer != "matroska":
+        stream.codec_tag = "hvc1"  # Apple's players refuse FFmpeg's default
+    stream.set_display_matrix(clip.display_matrix)
+    return stream
+
+
+def _format(frame: av.VideoFrame, encoder: str) -> str:
+    """The frame's own pixel format, as far as the encoder has it."""
+    sampling = frame.format.name.removeprefix("yuv").removeprefix("j")[:3]
+    if encoder == "libsvtav1":
+        sampling = "420"
+    elif (frame.width % 2 or frame.height % 2) and encoder != "libvpx-vp9":
+        sampling = "444"  # H.264 and HEVC cannot halve an odd side
+    return f"yuv{sampling}p" + "10le" * (bit_depth(frame) > 8)
+
+
+def _hdr_settings(frame: av.VideoFrame, display_key: str, prefix: str) -> Iterator[str]:
+    """HDR10's static metadata, as x264 and x265 take it."""
+    if stored := frame.side_data.get("MASTERING_DISPLAY_METADATA"):
+        numbers = struct.unpack_from("20i", stored)  # AVMasteringDisplayMetadata's ten fractions
+        values = [Fraction(a, b or 1) for a, b in zip(numbers[::2], numbers[1::2], strict=True)]
+        red, green, blue, white = (
+            f"({round(values[i] * 50000)},{round(values[i + 1] * 50000)})" for i in range(0, 8, 2)
+        )
+        light = f"({round(values[9] * 10000)},{round(values[8] * 10000)})"
+        yield f"{display_key}=G{green}B{blue}R{red}WP{white}L{light}"
+    if stored := frame.side_data.get("CONTENT_LIGHT_LEVEL"):
+        yield "{}cll={},{}".format(prefix, *struct.unpack_from("2I", stored))
