@@ -10,7 +10,9 @@ from tests.oracles.sgsformer import Literal
 from udclib.blocks import (
     CAAB,
     GDFN,
+    MFFN,
     MGFN,
+    MSFN,
     SGSA,
     DenseAttention,
     GuideTransform,
@@ -29,6 +31,11 @@ BLOCKS = {
     "light": (lambda dim, heads: SGSA(dim, heads, light=True), 2),
     "added": (lambda dim, heads: SGSA(dim, heads, fusion="add"), 2),
     "added light": (lambda dim, heads: SGSA(dim, heads, light=True, fusion="add"), 2),
+    "conv": (lambda dim, heads: SGSA(dim, heads, fusion="conv"), 2),
+    "linear": (lambda dim, heads: SGSA(dim, heads, light=True, fusion="linear"), 2),
+    "dot": (lambda dim, heads: TransformerBlock(SGSA(dim, heads, fusion="dot"), GDFN(dim)), 2),
+    "mffn": (lambda dim, heads: MFFN(dim), 1),
+    "msfn": (lambda dim, heads: TransformerBlock(TopKAttention(dim, heads), MSFN(dim)), 1),
     "dense": (DenseAttention, 1),
     "plain": (lambda dim, heads: DenseAttention(dim, heads, self_guided=False), 1),
     "gdfn": (lambda dim, heads: GDFN(dim), 1),
@@ -89,6 +96,13 @@ def test_output_keeps_the_input_layout(name):
         with torch.set_grad_enabled(bool(grad)):
             out = block(*(x.contiguous(memory_format=layout) for x in maps))
         assert out.is_contiguous(memory_format=layout)
+
+
+@pytest.mark.parametrize("name", ["conv", "linear", "dot", "mffn", "msfn"])
+def test_a_variant_without_a_kernel_is_not_given_another_ones(name):
+    block, maps = build(name, dtype=torch.float32)
+    with torch.no_grad():
+        torch.testing.assert_close(block(*maps), Literal(block)(*maps), atol=1e-4, rtol=1e-4)
 
 
 def test_refine_equals_the_literal_form():

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tests.oracles.topk import literal_topk_attention
-from udclib.blocks import CAAB, GDFN, MGFN, GuideTransform, Refine, TransformerBlock
+from udclib.blocks import CAAB, GDFN, MFFN, MGFN, MSFN, GuideTransform, Refine, TransformerBlock
 from udclib.blocks.attention import ChannelAttention
 from udclib.models import SGSFormer
 
@@ -44,10 +44,33 @@ def attention(m: ChannelAttention, x: Tensor, guide: Tensor | None = None) -> Te
         guide = m.self_guide(x)
     elif not m.takes_guide:
         guide = None
-    elif m.fusion == "add":
-        key, value, guide = key + guide if m.guide_keys else key, value + guide, None
+    elif m.fusion != "multiply":
+        key = fuse(m.fuse_key, key, guide) if m.guide_keys else key
+        value, guide = fuse(m.fuse_value, value, guide), None
     weights = m.temperature, m.project.weight.flatten(1), m.blend, m.counts
     return literal_topk_attention(query, key, value, *weights, guide, m.guide_keys)
+
+
+def fuse(m: nn.Module, x: Tensor, guide: Tensor) -> Tensor:
+    if m.kind == "conv":
+        for_x, for_guide = m.conv.weight.chunk(2, 1)
+        return F.conv2d(x, for_x) + F.conv2d(guide, for_guide)
+    if m.kind == "linear":
+        return (m.weight * torch.stack([x, guide], 1)).sum(1)
+    if m.kind == "dot":
+        heads = zip(x.chunk(m.heads, 1), guide.chunk(m.heads, 1), strict=True)
+        return torch.cat([a * (a * b).sum(1, True) / a.shape[1] ** 0.5 for a, b in heads], 1)
+    return x + guide
+
+
+def mffn(m: MFFN, x: Tensor) -> Tensor:
+    return m.project(torch.cat([conv(m.expand(x)).relu() for conv in (m.fine, m.coarse)], 1))
+
+
+def msfn(m: MSFN, x: Tensor) -> Tensor:
+    p, q = m.fine(m.expand(x)).relu(), m.coarse(m.expand(x)).relu()
+    fine = m.fine_again(torch.cat([p, q], 1)).relu()
+    return m.project(torch.cat([fine, m.coarse_again(torch.cat([q, p], 1)).relu()], 1))
 
 
 def gdfn(m: GDFN, x: Tensor) -> Tensor:
@@ -122,6 +145,8 @@ FORMS = (
     (ChannelAttention, attention),
     (GDFN, gdfn),
     (MGFN, mgfn),
+    (MFFN, mffn),
+    (MSFN, msfn),
     (CAAB, caab),
     (GuideTransform, guide_transform),
     (Refine, refine),

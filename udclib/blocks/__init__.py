@@ -4,7 +4,7 @@ from udclib.blocks.attention import SGSA, DenseAttention, TopKAttention
 from udclib.blocks.caab import CAAB
 from udclib.blocks.dre_block import DREBlock
 from udclib.blocks.feature_transform import GuideTransform
-from udclib.blocks.feed_forward import GDFN, MGFN
+from udclib.blocks.feed_forward import GDFN, MFFN, MGFN, MSFN
 from udclib.blocks.fsas import FSAS
 from udclib.blocks.norm import ChannelNorm
 from udclib.blocks.refine import Refine
@@ -15,7 +15,9 @@ __all__ = [
     "CAAB",
     "FSAS",
     "GDFN",
+    "MFFN",
     "MGFN",
+    "MSFN",
     "SGSA",
     "ChannelNorm",
     "DREBlock",

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Literal
+from typing import get_args
 
 import torch
 from torch import Tensor, nn
 
+from udclib.blocks.fusion import Fuse, Fusion
 from udclib.blocks.layers import SeparableConv, pointwise, use_vector_kernels
 from udclib.blocks.maps import check_map, in_layout_of
 from udclib.errors import UDCError
@@ -20,7 +21,6 @@ from udclib.kernels.topk_attention import (
     topk_attention,
 )
 
-Fusion = Literal["multiply", "add"]
 #: The share of each row that the four top-k branches keep.
 FRACTIONS = (1 / 2, 2 / 3, 3 / 4, 4 / 5)
 
@@ -69,6 +69,9 @@ class ChannelAttention(GuidedAttention):
     takes_guide = False
     guide_keys = True
     fusion: Fusion = "multiply"
+    #: Present for every fusion but multiplication, which is folded into the attention.
+    fuse_key: Fuse
+    fuse_value: Fuse
 
     def __init__(
         self, dim: int, heads: int, fractions: Sequence[float], self_guided: bool = False
@@ -81,12 +84,17 @@ class ChannelAttention(GuidedAttention):
             nn.init.ones_(self.self_guide.get_parameter("bias"))
         remember_layers(self)
 
+    @property
+    def has_cpu_kernel(self) -> bool:
+        """Whether the fused CPU kernel knows this layer's fusion."""
+        return self.fusion in ("multiply", "add")
+
     def forward(
         self, x: Tensor, guide: Tensor | None = None, residual: Tensor | None = None
     ) -> Tensor:
         """Attend over ``x``. A ``residual`` is added to the result in the same kernel."""
         maps = self.check_inputs(x, guide)
-        if residual is None and use_vector_kernels(self, *maps):
+        if residual is None and self.has_cpu_kernel and use_vector_kernels(self, *maps):
             with or_plain("CPU"):
                 from udclib.kernels.cpu.transformer_block import run_attention
 
@@ -158,13 +166,13 @@ class ChannelAttention(GuidedAttention):
 
     def _query_key(self, x: Tensor, guide: Tensor | None) -> tuple[Tensor, Tensor]:
         query, key = self.query_key(x).chunk(2, dim=1)
-        if guide is not None and self.fusion == "add" and self.guide_keys:
-            key = key + guide
+        if self.fusion != "multiply" and self.guide_keys:
+            key = self.fuse_key(key, guide)
         return query, key
 
     def _value(self, x: Tensor, guide: Tensor | None) -> Tensor:
         value = self.value(x)
-        return value + guide if guide is not None and self.fusion == "add" else value
+        return value if self.fusion == "multiply" else self.fuse_value(value, guide)
 
     def _factor(self, x: Tensor, guide: Tensor | None) -> Tensor | None:
         if self.self_guide is not None:
@@ -191,7 +199,8 @@ class SGSA(ChannelAttention):
 
     :param fractions: As in :class:`TopKAttention`. With none, every key is kept.
     :param light: Guide the values only, as the paper's encoder does.
-    :param fusion: Whether the guide multiplies the keys and values or is added to them.
+    :param fusion: How the guide enters: ``"multiply"``, or as in the paper's ablation ``"add"``,
+        ``"conv"``, ``"linear"`` or ``"dot"``.
     """
 
     takes_guide = True
@@ -205,9 +214,14 @@ class SGSA(ChannelAttention):
         fusion: Fusion = "multiply",
     ) -> None:
         super().__init__(dim, heads, fractions)
-        if fusion not in ("multiply", "add"):
-            raise UDCError(f"The fusion must be 'multiply' or 'add', not {fusion!r}.")
+        if fusion not in get_args(Fusion):
+            raise UDCError(f"The fusion is one of {', '.join(get_args(Fusion))}, not {fusion!r}.")
         self.guide_keys, self.fusion = not light, fusion
+        if fusion != "multiply":
+            self.fuse_value = Fuse(fusion, dim, heads)
+            if self.guide_keys:
+                self.fuse_key = Fuse(fusion, dim, heads)
+            remember_layers(self)
 
 
 class DenseAttention(ChannelAttention):

@@ -1,4 +1,6 @@
-"""SGSFormer's gated feed-forward networks."""
+"""SGSFormer's feed-forward networks, and those that its ablation compares them with."""
+
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -15,8 +17,8 @@ from udclib.kernels.switch import remember_layers
 class FeedForward(nn.Module):
     """Base of the feed-forward networks, which are local: they reach ``margin`` pixels each way."""
 
-    #: The name of its CPU kernel.
-    kernel: str
+    #: The name of its CPU kernel, if it has one.
+    kernel: str | None = None
     margin: int
     #: The most that is alive at once, in multiples of the hidden width.
     temporaries: int
@@ -28,9 +30,14 @@ class FeedForward(nn.Module):
         self.dim, self.hidden = dim, hidden
         self.project = pointwise(hidden, dim)
 
+    @property
+    def has_cpu_kernel(self) -> bool:
+        """Whether a fused CPU kernel computes this network."""
+        return self.kernel is not None
+
     def forward(self, x: Tensor) -> Tensor:
         check_map(self, x, self.dim)
-        if use_vector_kernels(self, x):
+        if self.has_cpu_kernel and use_vector_kernels(self, x):
             with or_plain("CPU"):
                 from udclib.kernels.cpu.transformer_block import run_feed_forward
 
@@ -85,7 +92,64 @@ class MGFN(FeedForward):
         remember_layers(self)
 
     def _plain(self, x: Tensor) -> Tensor:
-        p, q = F.relu(self.fine(x)), F.relu(self.coarse(x))
-        mixed = self.fine_again(torch.cat([p, q], 1)), self.coarse_again(torch.cat([q, p], 1))
-        gate = self.merge(F.relu(torch.cat(mixed, 1)))
+        gate = self.merge(_mix_scales(self, x))
         return self.project(F.gelu(self.main(x)) * gate)
+
+
+class MFFN(FeedForward):
+    """The multi-feature feed-forward network. The paper only names it, so this form is ours::
+
+        z   = expand(x)
+        out = project([ReLU(fine(z)), ReLU(coarse(z))])
+
+    ``z`` has ``ratio * dim`` channels, and ``fine`` and ``coarse`` are depth-wise 3 x 3 and 5 x 5
+    convolutions. Maps B x ``dim`` x H x W to the same shape.
+    """
+
+    margin, temporaries = 2, 4
+
+    def __init__(self, dim: int, ratio: float = 2.66) -> None:
+        width = int(ratio * dim)
+        super().__init__(dim, 2 * width)
+        self.expand = pointwise(dim, width)
+        self.fine, self.coarse = depthwise(width, 3), depthwise(width, 5)
+        remember_layers(self)
+
+    def _plain(self, x: Tensor) -> Tensor:
+        z = self.expand(x)
+        return self.project(F.relu(torch.cat([self.fine(z), self.coarse(z)], 1)))
+
+
+class MSFN(FeedForward):
+    """The mixed-scale feed-forward network (Chen et al., CVPR 2023), which has no gate::
+
+        z    = expand(x)
+        p, q = ReLU(fine(z)), ReLU(coarse(z))
+        out  = project([ReLU(fine_again([p, q])), ReLU(coarse_again([q, p]))])
+
+    ``z`` has ``ratio * dim`` channels. Maps B x ``dim`` x H x W to the same shape.
+    """
+
+    margin, temporaries = 4, 4
+
+    def __init__(self, dim: int, ratio: float = 2.66) -> None:
+        width = int(ratio * dim)
+        super().__init__(dim, 4 * width)
+        self.expand = pointwise(dim, width)
+        self.fine, self.coarse = depthwise(width, 3), depthwise(width, 5)
+        self.fine_again, self.coarse_again = depthwise(2 * width, 3), depthwise(2 * width, 5)
+        remember_layers(self)
+
+    def _plain(self, x: Tensor) -> Tensor:
+        return self.project(_mix_scales(self, self.expand(x)))
+
+
+def _mix_scales(layers: MGFN | MSFN, x: Tensor) -> Tensor:
+    p, q = F.relu(layers.fine(x)), F.relu(layers.coarse(x))
+    mixed = layers.fine_again(torch.cat([p, q], 1)), layers.coarse_again(torch.cat([q, p], 1))
+    return F.relu(torch.cat(mixed, 1))
+
+
+#: The choices of :class:`~udclib.models.SGSFormerConfig`.
+FEED_FORWARDS: dict[str, Callable[[int, float], FeedForward]]
+FEED_FORWARDS = {"mgfn": MGFN, "gdfn": GDFN, "mffn": MFFN, "msfn": MSFN}

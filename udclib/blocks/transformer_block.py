@@ -34,13 +34,15 @@ class TransformerBlock(nn.Module):
         self.attention = attention
         self.feed_forward_norm = ChannelNorm(attention.dim)
         self.feed_forward = feed_forward
-        self._parts_as_built = is_as_built(attention) and is_as_built(feed_forward)
+        self._has_cpu_kernel = all(
+            is_as_built(part) and part.has_cpu_kernel for part in (attention, feed_forward)
+        )
         remember_layers(self)
 
     def forward(self, x: Tensor, guide: Tensor | None = None) -> Tensor:
         attention, feed_forward = self.attention, self.feed_forward
         maps = attention.check_inputs(x, guide)
-        if self._parts_as_built and use_vector_kernels(self, *maps):
+        if self._has_cpu_kernel and use_vector_kernels(self, *maps):
             with or_plain("CPU"):
                 from udclib.kernels.cpu.transformer_block import run_transformer_block
 

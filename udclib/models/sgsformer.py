@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from udclib.blocks.attention import SGSA, ChannelAttention, DenseAttention, TopKAttention
 from udclib.blocks.caab import CAAB
 from udclib.blocks.feature_transform import GuideTransform
-from udclib.blocks.feed_forward import GDFN, MGFN
+from udclib.blocks.feed_forward import FEED_FORWARDS, GDFN
 from udclib.blocks.refine import Refine
 from udclib.blocks.resample import Down, Up
 from udclib.blocks.transformer_block import TransformerBlock
@@ -124,7 +124,7 @@ def _call(block: nn.Module, x: Tensor, guide: Tensor | None) -> Tensor:
 
 
 def _encoder(config: SGSFormerConfig, level: int) -> Iterator[nn.Module]:
-    dim, kind = config.widths[level], MGFN if config.feed_forward == "mgfn" else GDFN
+    dim, kind = config.widths[level], FEED_FORWARDS[config.feed_forward]
     for _ in range(config.caabs[level]):
         yield CAAB(dim)
     for _ in range(config.encoder_blocks[level]):

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from udclib.blocks.attention import FRACTIONS, Fusion
+from udclib.blocks.attention import FRACTIONS
+from udclib.blocks.fusion import Fusion
 from udclib.errors import UDCError
 from udclib.schema import Range
 from udclib.segmentation import GuideConfig
@@ -54,7 +55,7 @@ class SGSFormerConfig:
     guided: bool = True
     attention: Literal["alternating", "sparse", "dense"] = "alternating"
     encoder: Literal["light", "full"] = "light"
-    feed_forward: Literal["mgfn", "gdfn"] = "mgfn"
+    feed_forward: Literal["mgfn", "gdfn", "mffn", "msfn"] = "mgfn"
     fusion: Fusion = "multiply"
     self_guided: bool = True
     guide: GuideConfig = GuideConfig()  # noqa: RUF009 (frozen)
