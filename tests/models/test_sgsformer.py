@@ -19,6 +19,8 @@ ABLATIONS = {
     "no CAAB": {"caabs": (0, 0, 0, 0)},
     "GDFN": {"feed_forward": "gdfn"},
     "addition": {"fusion": "add"},
+    "MFFN and conv": {"feed_forward": "mffn", "fusion": "conv"},
+    "MSFN and dot": {"feed_forward": "msfn", "fusion": "dot"},
     "no self-guide": {"self_guided": False},
     "no unshuffle": {"unshuffle": 1},
 }
