@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from udclib.blocks.dre_block import DREBlock
 from udclib.blocks.resample import Down, Up
 from udclib.errors import UDCError
+from udclib.kernels.fallback import or_plain
 from udclib.kernels.fsas import PATCH
 from udclib.kernels.recycling import recycling_maps
 from udclib.kernels.strips import map_strips
@@ -141,9 +142,10 @@ class DREUDC(nn.Module):
         if not self._has_own_ends():
             return self._plain_enter(cells)
         if self._ends_use_kernels(cells):
-            from udclib.kernels.cpu.layers import run_stem
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.layers import run_stem
 
-            return run_stem(self.embed, self.stem, cells)
+                return run_stem(self.embed, self.stem, cells)
         cost = self.config.width + 24
         return map_strips(self.stem, self._plain_enter, cells, margin=1, floats_per_pixel=cost)
 
@@ -151,9 +153,10 @@ class DREUDC(nn.Module):
         if not self._has_own_ends():
             return self._plain_leave(x, cells)
         if self._ends_use_kernels(x, cells):
-            from udclib.kernels.cpu.layers import run_head
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.layers import run_head
 
-            return run_head(self.head, self.embed, self.shortcut_gain, x, cells)
+                return run_head(self.head, self.embed, self.shortcut_gain, x, cells)
         plain, cost = self._plain_leave, self.config.width + 48
         return map_strips(self.head, plain, x, cells, margin=1, floats_per_pixel=cost, scale=2)
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import torch
 from torch import Tensor, nn
 
+from udclib.kernels.fallback import or_plain
 from udclib.kernels.strips import plan_strips, weight_device
 from udclib.kernels.switch import remember_layers, use_cpu_kernels
 from udclib.models.packing import check_image, pack_cells
@@ -76,9 +77,10 @@ class DegradationEncoder(nn.Module):
 
     def _features(self, cells: Tensor) -> Tensor:
         if use_cpu_kernels(self, cells):
-            from udclib.kernels.cpu.layers import run_encoder_layers
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.layers import run_encoder_layers
 
-            return run_encoder_layers(self.layers, cells)
+                return run_encoder_layers(self.layers, cells)
         return self.layers(cells)
 
     def project(self, representation: Tensor) -> Tensor:
