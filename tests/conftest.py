@@ -19,6 +19,14 @@ def kernels_do_not_fall_back():
     assert not found
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keep the notes on restored files out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UDCLIB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real captures: pairs/, photos/, hdr/, raw/ and peer-results/."""

@@ -3,6 +3,8 @@
 import copy
 import itertools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, TypeVar
 
 import torch
@@ -35,10 +37,11 @@ def pick_device(requested: torch.device | str | None, model: object = None) -> t
         requested = "cpu"
         # A forked worker sees its parent's GPU, but cannot use it.
         if torch.cuda.is_available() and not torch.cuda._is_in_bad_fork():
-            rank = os.environ.get("LOCAL_RANK")
-            requested = "cuda" if rank is None else f"cuda:{int(rank) % torch.cuda.device_count()}"
+            requested = "cuda"
         elif torch.backends.mps.is_available():
             requested = "mps"
+    if requested == "cuda" and "LOCAL_RANK" in os.environ and torch.cuda.is_available():
+        requested = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
     try:
         return torch.empty(0, device=requested).device
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:
@@ -62,3 +65,18 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
         isinstance(error, RuntimeError) and any(text in str(error) for text in _OUT_OF_MEMORY_TEXTS)
     )
+
+
+@contextmanager
+def naming_out_of_memory() -> Iterator[None]:
+    """Turn a lack of memory within the block into a `UDCError` that says so."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        detail = str(error).partition("\n")[0][:200]
+        raise UDCError(
+            "There is not enough memory for this. Close other programs, or use a smaller image. "
+            f"({detail or 'MemoryError'})"
+        ) from error

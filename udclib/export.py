@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from udclib.atomic import atomic_file, refuse_existing
+from udclib.atomic import atomic_file, check_writable
 from udclib.errors import UDCError, import_extra
 from udclib.zoo import Restorer, as_restorer
 
@@ -45,7 +45,7 @@ def export_onnx(
     """
     for module in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(module, "onnx")
-    refuse_existing(path, overwrite)
+    check_writable(path, overwrite)
     if not isinstance(model, nn.Module) and _same_file(model, path):
         raise UDCError(f"{path} is the model itself. Choose another output.")
     restorer = copy.deepcopy(as_restorer(model)).to("cpu", torch.float32).eval()

@@ -65,7 +65,7 @@ def test_a_users_error_is_one_message(run):
 
 def test_a_bad_file_fails_the_run_but_not_the_others(run, tmp_path):
     (tmp_path / "in/[bold]empty.png").touch()
-    assert run("restore in -o out -m model") == (1, "4 written, 1 failed.\n")
+    assert run("restore in -o out -m model") == (1, "4 restored, 1 failed.\n")
 
 
 def test_ctrl_c_leaves_whole_files_and_a_rerun_goes_on(run, monkeypatch, tmp_path):
@@ -80,7 +80,7 @@ def test_ctrl_c_leaves_whole_files_and_a_rerun_goes_on(run, monkeypatch, tmp_pat
         patch.setattr(Engine, "restore", interrupted)
         assert run("restore in -o out -m model")[0] == 130
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["0.png", "1.png"]
-    assert run("restore in -o out -m model --skip-existing") == (0, "2 written, 2 skipped.\n")
+    assert run("restore in -o out -m model --skip-existing") == (0, "2 restored, 2 skipped.\n")
 
 
 def test_options_for_a_dump_reach_the_library(run):

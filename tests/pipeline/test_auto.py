@@ -75,4 +75,21 @@ def test_a_linear_capture_saved_as_jpeg_is_judged_and_restored_as_stored(photo, 
     Image.fromarray(photo).save(path)
     assert np.array_equal(restore(path), restore(path, model, encoding="linear"))
     np.testing.assert_allclose(io.from_tensor(seen[0]) * 255, Image.open(path), atol=1e-3)
-    assert np.array_equal(restore(path, encoding="srgb"), restore(path, model))
+    assert not np.array_equal(restore(path, encoding="srgb"), restore(path))
+
+
+@pytest.mark.parametrize(
+    ("found", "encoding"), [("dreudc-poled", "linear"), ("dreudc-blind", "srgb"), (None, "srgb")]
+)
+def test_a_named_model_judges_a_jpeg_as_auto_does(photo, finds, tmp_path, found, encoding):
+    model, path = tiny.pseudo_raw(), tmp_path / "in.jpg"
+    finds(found, model if encoding == "linear" else tiny.phone())
+    Image.fromarray(photo).save(path)
+    assert np.array_equal(restore(path, model), restore(path, model, encoding=encoding))
+
+
+@pytest.mark.slow
+def test_naming_the_model_that_auto_picks_gives_the_same_picture(real_data, tmp_path):
+    path = tmp_path / "pipes.jpg"
+    Image.open(real_data / "pairs/poled/LQ/pipes.png").save(path, quality=95)
+    assert np.array_equal(restore(path), restore(path, "dreudc-poled"))

@@ -6,6 +6,8 @@ from PIL import Image
 from torch import nn
 
 from udclib import UDCError, io, restore, restore_files
+from udclib.pipeline import engine
+from udclib.zoo import as_restorer, recognition
 
 SAME = nn.Identity()
 
@@ -131,3 +133,52 @@ def test_reading_and_writing_overlap_with_the_network(save, monkeypatch):
     monkeypatch.setattr(io, "read_image", meet_on_call(3, io.read_image))
     monkeypatch.setattr(io, "write_image", meet_on_call(1, io.write_image))
     assert len(restore_files("in", "out", model).written) == 3
+
+
+@pytest.mark.parametrize("has_notes", [True, False])
+def test_the_result_of_another_input_with_the_same_name_is_not_skipped(
+    save, photo, phone, has_notes, tmp_path, monkeypatch
+):
+    save("day1/IMG_1.png", "day2/IMG_1.png")
+    # With notes, even a second shot of the same scene is told apart.
+    Image.fromarray(photo ^ 1 if has_notes else photo[::-1]).save("day2/IMG_1.png")
+    restore_files("day1", "out", phone)
+    first = (tmp_path / "out/IMG_1.png").read_bytes()
+    if not has_notes:
+        monkeypatch.setenv("UDCLIB_CACHE", "day1/IMG_1.png/cannot be made")
+    report = restore_files("day2", "out", phone, skip_existing=True)
+    assert targets(report) == {"day2/IMG_1.png": "out/IMG_1_day2.png"}
+    for day in ("day1", "day2"):
+        assert restore_files(day, "out", phone, skip_existing=True).summary() == "1 skipped"
+    report = restore_files("day2/IMG_1.png", "out/IMG_1.png", phone, skip_existing=True)
+    assert "another input" in str(report.failed)
+    assert (tmp_path / "out/IMG_1.png").read_bytes() == first
+
+
+def test_copies_are_not_counted_as_restored(save, phone, monkeypatch):
+    save("in/a.png", "in/b.png", "in/c.dng")
+    choices, steps = iter(["x", None, None]), []
+    monkeypatch.setattr(recognition, "recognise", lambda _: next(choices))
+    monkeypatch.setattr(engine, "_zoo_model", lambda *_: phone)
+    report = restore_files(["in", "gone.png"], "out", progress=steps.append)
+    assert report.summary() == "1 restored, 2 unchanged, 1 failed" and len(report.written) == 3
+    assert list(report.models.values()) == ["x", None, None] and sum(steps) == pytest.approx(4)
+
+
+def test_one_camera_gets_one_choice(save, monkeypatch):
+    save(*(f"in/{number}.png" for number in range(14)))
+    monkeypatch.setattr(recognition, "recognise_together", lambda seen: f"of {len(list(seen))}")
+    monkeypatch.setattr(engine, "_zoo_model", lambda *_: as_restorer(SAME))
+    report = restore_files("in", "out", same_camera=True)
+    assert set(report.models.values()) == {"of 12"} and len(report.restored) == 14
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_the_model_runs(save):
+    save("in/a.png")
+    model = nn.Identity()
+    model.forward = lambda _: pytest.fail("The model ran.")
+    with pytest.raises(UDCError, match="Cannot write"):
+        restore_files("in", "in/a.png/out", model)
+    for name in ("in/a.png/b.png", "x" * 300 + ".png"):
+        with pytest.raises(UDCError, match="Cannot write"):
+            restore("in/a.png", model, output=name)

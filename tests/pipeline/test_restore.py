@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from udclib import UDCError, io, isp, restore
 from udclib.devices import pick_device
 from udclib.isp import PAPER_DOMAIN, Domain
 from udclib.kernels import strip_budget
+from udclib.models import NetworkSpec
 from udclib.pipeline.running import Runner
 from udclib.zoo import Restorer
 
@@ -288,3 +290,50 @@ def test_progress_adds_up_to_one_and_leaves_no_hooks(build):
         Runner(model, pick_device("cpu"), advance=steps.append)(torch.zeros(1, 3, 8, 8))
     assert len(steps) > 3 and sum(steps) == pytest.approx(1)
     assert not any(part._forward_hooks for part in model.modules())
+
+
+@pytest.mark.parametrize("build", [tiny.phone, tiny.pseudo_raw, tiny.raw_to_raw])
+def test_strength_goes_from_the_input_to_the_full_result(build, photo, tmp_path):
+    model, image = build(), photo / np.float32(255)
+    raw = io.from_array(image[..., 1] / 2, cfa="RGGB", white_balance=(2, 1, 1.5))
+    assert np.array_equal(restore(photo, model, strength=0), photo)
+    for source, plain in ((image, image), (raw, raw.develop())):
+        none, part, full = (restore(source, model, strength=s) for s in (0, 0.25, 1))
+        np.testing.assert_allclose(none, plain, atol=1e-5)
+        np.testing.assert_allclose(part, 0.75 * plain + 0.25 * full, atol=1e-5)
+        assert np.abs(full - plain).mean() > 1e-3
+    assert np.array_equal(image, photo / np.float32(255))
+    restore(raw, model, strength=0, output=tmp_path / "same.dng")
+    np.testing.assert_allclose(io.read_image(tmp_path / "same.dng").pixels, raw.pixels, atol=1e-5)
+    for strength in (-0.1, 1.5, float("nan")):
+        with pytest.raises(UDCError, match="from 0 to 1"):
+            restore(image, model, strength=strength)
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, np.empty])
+def test_a_lack_of_memory_is_named(photo, allocate):
+    with pytest.raises(UDCError, match="not enough memory"):
+        restore(photo, Apply(lambda _: allocate(2**50)))
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA"),
+        RuntimeError("MPS backend out of memory (MPS allocated: 8.00 GB, other allocations: 1 GB)"),
+        RuntimeError("Invalid buffer size: 12.00 GB"),
+    ],
+)
+@pytest.mark.parametrize("reach", [None, 0])
+def test_a_full_gpu_gives_way_to_host_memory(error, reach, caplog, monkeypatch):
+    def needs_much(x):
+        if not x.is_cpu:
+            raise error
+        return x / 2
+
+    network, x = Apply(needs_much), torch.ones(1, 3, 8, 8)
+    network.spec = NetworkSpec(reach=reach)
+    gpu = torch.device("meta")  # it stands in for one, but has no autocast
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    assert torch.equal(Runner(Restorer(network, Domain()), gpu)(x), x / 2)
+    assert "host memory" in caplog.text

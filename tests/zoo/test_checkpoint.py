@@ -74,6 +74,27 @@ def test_own_class_needs_an_instance(tmp_path):
     assert torch.equal(loaded.network.weight, own.weight)
 
 
+def test_own_class_is_built_by_a_function_that_the_user_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("own_nets.py").write_text("from torch import nn\nbuild = lambda: nn.Conv2d(3, 3, 1)")
+    own = nn.Conv2d(3, 3, 1)
+    Restorer(own, Domain("rgb")).save("model")
+    assert torch.equal(load_pretrained("model", network="own_nets:build").network.bias, own.bias)
+    for name, cause in [
+        ("own_nets", "package:function"),
+        ("own_nets:missing", "no attribute"),
+        ("builtins:dict", "not a torch"),
+    ]:
+        with pytest.raises(UDCError, match=cause):
+            load_pretrained("model", network=name)
+
+
+def test_a_psf_is_not_taken_for_a_damaged_model(tmp_path):
+    np.save(tmp_path / "psf.npy", np.ones((5, 5, 3)))
+    with pytest.raises(UDCError, match="If it is a PSF"):
+        load_pretrained(tmp_path / "psf.npy")
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -208,7 +229,7 @@ def test_bad_pth_files_are_refused_and_run_nothing(authors, tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     bad = authors / "bad.pth"
-    for content, message in (({"params": Code()}, "code"), ({"a": torch.ones(1)}, "missing")):
+    for content, message in (({"params": Code()}, "code"), ({"a": torch.ones(1)}, "other network")):
         torch.save(content, bad)
         with pytest.raises(UDCError, match=message):
             load_pretrained(bad)
@@ -216,6 +237,6 @@ def test_bad_pth_files_are_refused_and_run_nothing(authors, tmp_path):
     bad.write_bytes((authors / "axon.pth").read_bytes()[:9999])
     with pytest.raises(UDCError, match="cut short"):
         load_pretrained(bad)
-    torch.save({}, tmp_path / "axon.pth")
+    torch.save({"input_projection.proj.weight": torch.ones(1)}, tmp_path / "axon.pth")
     with pytest.raises(UDCError, match=r"encoder\.pth"):
         load_pretrained(tmp_path / "axon.pth")

@@ -110,9 +110,11 @@ def test_a_declared_network_gets_padding_strips_and_progress():
     )
     network, steps = Declared(layers, multiple=2, reach=4), []
     x = tiny.model_input(tiny.guided(), (71, 9))
-    with torch.no_grad(), strip_budget(1):
-        found = Runner(Restorer(network, Domain()), torch.device("cpu"), advance=steps.append)(x)
-    torch.testing.assert_close(found, layers(isp.mirror_pad(x, 0, 1, 0, 1))[..., :71, :9])
+    with strip_budget(1):
+        found = restore(x, network, progress=steps.append)
+    torch.testing.assert_close(
+        found, layers(isp.mirror_pad(x, 0, 1, 0, 1))[..., :71, :9].clamp(0, 1)
+    )
     assert max(strip.shape[2] for strip in network.seen) <= 24
     assert len(steps) > 3 and sum(steps) == pytest.approx(1)
 

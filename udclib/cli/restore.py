@@ -10,6 +10,7 @@ import typer
 from typer import Option
 
 from udclib.cli import raw_options as raw
+from udclib.cli.model_options import Network
 
 
 def restore(
@@ -23,6 +24,13 @@ def restore(
         Option("--model", "-m", help="A zoo name, checkpoint, Hub repository or panel."),
     ] = "auto",
     revision: Annotated[str | None, Option(help="Of a Hub repository.")] = None,
+    network: Network = None,
+    strength: Annotated[
+        float, Option(help="From 0 (the input) to 1. Lower keeps more texture and grain.")
+    ] = 1.0,
+    same_camera: Annotated[
+        bool, Option("--same-camera", help="Recognise the panel once, from all the inputs.")
+    ] = False,
     format: Annotated[
         str | None, Option(help="For all results in a folder: png, jpg, tif, dng, ...")
     ] = None,
@@ -53,36 +61,41 @@ def restore(
     """
     with _quick_imports():
         from udclib.pipeline import restore_files, torchrun
+        from udclib.pipeline.engine import Model
         from udclib.pipeline.outputs import default_output
         from udclib.zoo import load_pretrained
 
     index, count = torchrun.shard()
     destination = default_output(inputs, format) if output is None else output
+    chosen: Model = model
+    if revision is not None or network is not None:
+        chosen = load_pretrained(model, revision=revision, network=network)
     report = restore_files(
         inputs,
         destination,
-        model if revision is None else load_pretrained(model, revision=revision),
+        chosen,
         format=format,
         recursive=recursive,
         skip_existing=skip_existing,
+        same_camera=same_camera,
         shard=(index, count),
         quality=quality,
         overwrite=overwrite,
         encoding=encoding,
         gain=gain,
-        device=torchrun.own_gpu() or device if device in (None, "auto", "cuda") else device,
+        strength=strength,
+        device=device,
         precision=precision,
         **raw.raw_options(cfa, black_level, white_level, size, bit_depth, packing, white_balance),
     )
-    counts = {name: len(files) for name, files in vars(report).items()}
-    summary = ", ".join(f"{number} {name}" for name, number in counts.items() if number)
+    files = len(report.written) + len(report.skipped) + len(report.failed)
     if count > 1:
-        print(f"Process {index + 1} of {count}: {summary or 'no files'}.")
+        print(f"Process {index + 1} of {count}: {report.summary()}.")
         torchrun.wait_for_the_others()
-    elif sum(counts.values()) == counts["written"] == 1:
-        print("Wrote", *report.written.values())
-    elif sum(counts.values()) > 1 or report.skipped:
-        print(f"{summary}." if output else f"{summary}. The results are in {destination}")
+    elif files == len(report.written) == 1:
+        print("Wrote", *report.written.values(), *["(unchanged)"] * len(report.unchanged))
+    elif files > 1 or report.skipped:
+        print(f"{report.summary()}." + ("" if output else f" The results are in {destination}"))
     if report.failed:
         raise typer.Exit(1)
 

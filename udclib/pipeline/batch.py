@@ -3,32 +3,51 @@
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from udclib import io
+from udclib.devices import naming_out_of_memory
 from udclib.errors import UDCError
 from udclib.messages import tell
+from udclib.pipeline import outputs, provenance
 from udclib.pipeline.engine import AUTO, Engine, Model
-from udclib.pipeline.options import Options
-from udclib.pipeline.outputs import Job, check_target, file_identities, is_dng, plan_jobs
-from udclib.pipeline.progress import restoring_bar
+from udclib.pipeline.options import Keywords, Options
+from udclib.pipeline.outputs import Job
+from udclib.pipeline.progress import one_step, restoring_bar
 from udclib.pipeline.result import Result
 from udclib.pipeline.running import Advance
+
+_JUDGED_TOGETHER = 12
 
 
 @dataclass
 class BatchReport:
-    """What became of each input file."""
+    """What became of each input file. It is in one of the first four."""
 
     #: Input to output.
-    written: dict[Path, Path] = field(default_factory=dict)
-    #: Input to the output that was there already.
-    skipped: dict[Path, Path] = field(default_factory=dict)
+    restored: dict[Path, Path] = field(default_factory=dict)
+    #: Input to output, where no model ran: a photo is as it was, and a raw is only developed.
+    unchanged: dict[Path, Path] = field(default_factory=dict)
+    #: Input to the output that was there already; or to None, if it is of no kind that is read.
+    skipped: dict[Path, Path | None] = field(default_factory=dict)
     #: Input to the cause.
     failed: dict[Path, str] = field(default_factory=dict)
+    #: With ``"auto"``: input to the checkpoint that was chosen, or to None if it shows no panel.
+    models: dict[Path, str | None] = field(default_factory=dict)
+
+    @property
+    def written(self) -> dict[Path, Path]:
+        """Input to output, restored or unchanged."""
+        return self.restored | self.unchanged
+
+    def summary(self) -> str:
+        """The counts, such as ``"3 restored, 7 unchanged, 1 failed"``."""
+        kinds = self.restored, self.unchanged, self.skipped, self.failed
+        counts = zip(map(len, kinds), ("restored", "unchanged", "skipped", "failed"), strict=True)
+        return ", ".join(f"{count} {word}" for count, word in counts if count) or "no files"
 
 
 def restore_files(
@@ -39,8 +58,9 @@ def restore_files(
     format: str | None = None,
     recursive: bool = False,
     skip_existing: bool = False,
+    same_camera: bool = False,
     shard: tuple[int, int] = (0, 1),
-    **options: Any,
+    **options: Unpack[Keywords],
 ) -> BatchReport:
     """Restore files and folders into the folder ``output``, or one file into the file ``output``.
 
@@ -50,6 +70,9 @@ def restore_files(
         keeps its format and a raw gives a 16-bit PNG.
     :param recursive: Include subfolders, and repeat them in ``output``.
     :param skip_existing: Pass over inputs whose result is there, to go on after an interruption.
+        If a result's name is taken by that of another input, it gets its folder's name added.
+    :param same_camera: The inputs all come from one camera, so ``"auto"`` judges up to 12 of them
+        together, and uses that choice for all.
     :param shard: ``(index, count)``: do this process's share of the files.
     :param options: The keyword arguments of :func:`restore`.
     """
@@ -59,19 +82,42 @@ def restore_files(
     if not 0 <= index < count:
         raise UDCError(f"A shard is (index, count) with 0 <= index < count, not {shard}.")
     paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else list(map(Path, inputs))
-    jobs = plan_jobs(paths, output, format, recursive)
+    jobs = outputs.plan_jobs(paths, output, format, recursive)
     engine, report, pending = Engine(model, settings), BatchReport(), []
-    identities = file_identities(job.source for job in jobs)
+    identities = outputs.file_identities(job.source for job in jobs)
     for job in jobs[index::count]:
         with _noting_failure(job, report):
-            check_target(job.target, identities, settings.overwrite or skip_existing)
+            if skip_existing:
+                job = _with_own_target(job, jobs, Path(output), settings)
+            outputs.check_target(job.target, identities, settings.overwrite or skip_existing)
             if skip_existing and job.target.exists():
                 report.skipped[job.source] = job.target
             else:
                 pending.append(job)
+    if same_camera and pending:
+        engine.settle(_samples(jobs, settings), f"{len(jobs)} files of one camera")
     with restoring_bar(len(pending), settings.progress) as advance:
         _run(pending, engine, report, advance)
     return report
+
+
+def _with_own_target(job: Job, plan: list[Job], output: Path, options: Options) -> Job:
+    """``job`` under the first name that is free, or holds its own result."""
+    others = None
+    while job.target.is_file() and provenance.is_made_from_another(job.target, job.source, options):
+        if job.target == output:
+            raise UDCError(f"{output} was made from another input. Choose another name.")
+        others = others or outputs.other_names(job, plan)
+        job = next(others)
+    return job
+
+
+def _samples(jobs: list[Job], options: Options) -> Iterator[io.Photo | io.RawImage]:
+    """Evenly spread inputs, the same in every process. A bad one is reported in its own turn."""
+    count = min(len(jobs), _JUDGED_TOGETHER)
+    for index in range(count):
+        with suppress(UDCError):
+            yield io.read_image(jobs[index * len(jobs) // count].source, **options.for_files)
 
 
 def _run(jobs: list[Job], engine: Engine, report: BatchReport, advance: Advance | None) -> None:
@@ -85,7 +131,8 @@ def _run(jobs: list[Job], engine: Engine, report: BatchReport, advance: Advance 
     def write(job: Job, result: Result) -> None:
         with _noting_failure(job, report):
             result.write(job.target, engine.options, job.source)
-            report.written[job.source] = job.target
+            provenance.note_result(job.source, job.target)
+            (report.restored if result.is_restored else report.unchanged)[job.source] = job.target
 
     with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
         reads = (reader.submit(read, job) for job in jobs)
@@ -94,10 +141,12 @@ def _run(jobs: list[Job], engine: Engine, report: BatchReport, advance: Advance 
         for job in jobs:
             current, ahead = ahead, next(reads, None)
             assert current is not None
-            with _one_step(advance) as share, _noting_failure(job, report):
+            with one_step(advance) as share, _noting_failure(job, report):
                 result = engine.restore(
-                    current.result(), str(job.source), is_dng(job.target), share
+                    current.result(), str(job.source), outputs.is_dng(job.target), share
                 )
+                if engine.is_automatic:
+                    report.models[job.source] = engine.choice
                 if behind is not None:
                     behind.result()
                 behind = writer.submit(write, job, result)
@@ -105,26 +154,11 @@ def _run(jobs: list[Job], engine: Engine, report: BatchReport, advance: Advance 
 
 
 @contextmanager
-def _one_step(advance: Advance | None) -> Iterator[Advance | None]:
-    """Advance by exactly one, however much of it the network reports."""
-    left = 1.0
-
-    def share(amount: float) -> None:
-        nonlocal left
-        amount = min(amount, left)
-        left -= amount
-        if advance is not None:
-            advance(amount)
-
-    yield advance and share
-    share(left)
-
-
-@contextmanager
 def _noting_failure(job: Job, report: BatchReport) -> Iterator[None]:
     try:
-        yield
-    except Exception as error:  # such as running out of memory on one huge file
+        with naming_out_of_memory():
+            yield
+    except Exception as error:  # whatever one file does, the others go on
         cause = str(error) if isinstance(error, UDCError) else f"{type(error).__name__}: {error}"
         report.failed[job.source] = cause
         tell(cause if str(job.source) in cause else f"{job.source}: {cause}")

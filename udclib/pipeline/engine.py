@@ -2,12 +2,13 @@
 
 import functools
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from udclib.devices import pick_device, placed
+from udclib.devices import HOST, pick_device, placed
 from udclib.io import Photo, RawImage, from_tensor, to_tensor
 from udclib.isp import PAPER_DOMAIN, Domain, Encoding
 from udclib.messages import tell
@@ -16,7 +17,7 @@ from udclib.pipeline import conversion
 from udclib.pipeline.options import Options
 from udclib.pipeline.result import Result
 from udclib.pipeline.running import Advance, Runner
-from udclib.zoo import Restorer, as_restorer, list_pretrained, load_pretrained
+from udclib.zoo import Restorer, as_restorer, list_pretrained, load_pretrained, recognition
 
 Model = nn.Module | str | os.PathLike[str] | Panel
 AUTO = "auto"
@@ -29,71 +30,109 @@ class Engine:
 
     def __init__(self, model: Model, options: Options) -> None:
         self.options, self.device = options, pick_device(options.device, model)
+        self.is_automatic = model == AUTO
+        #: Whether :attr:`model` holds for every image, even if it is None: no panel was found.
+        self.is_settled = not self.is_automatic
         self.model: Restorer | None = None
+        #: The checkpoint that was chosen automatically for the last image.
+        self.choice: str | None = None
         if isinstance(model, str) and model in list_pretrained():
             self.model = _zoo_model(model, self.device)
-        elif model != AUTO:
+        elif self.is_settled:
             self.model = placed(as_restorer(model), self.device)
+
+    def settle(self, images: Iterable[Photo | RawImage], name: str) -> None:
+        """Choose once, from ``images`` of one camera, for all that follow. A named model stays."""
+        if not self.is_settled:
+            choice = recognition.recognise_together(map(_as_recogniser_sees, images))
+            self._adopt(choice, name, "nothing is restored")
+            self.is_settled = True
 
     def restore(
         self, image: Photo | RawImage, name: str, for_dng: bool, advance: Advance | None
     ) -> Result:
         """Restore one image, which notices call ``name``."""
-        options = self.options
+        is_photo = isinstance(image, Photo)
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            model = self.model or self._choose(image, name)
-            if model is None and isinstance(image, Photo) and options.gain == 1:
-                return Result(image, image.pixels, None, unchanged=True)
-            run = Runner(model or _no_panel(image), self.device, options.precision, advance)
-            domain = run.model.domain
+            if not self.is_settled:
+                choice = recognition.recognise(_as_recogniser_sees(image))
+                self._adopt(
+                    choice, name, f"it is {'left as it is' if is_photo else 'only developed'}"
+                )
+            run = None
+            if self.model is not None and self.options.strength > 0:
+                run = Runner(self.model, self.device, self.options.precision, advance)
             if isinstance(image, Photo):
-                encoding = self._encoding_of(image, domain)
-                pixels = conversion.restore_photo(image, run, encoding, options.gain)
-                return Result(image, from_tensor(pixels), encoding)
-            restored = conversion.restore_raw(image, run, options.gain)
-            # Without a white balance a mosaic is no camera's: it gets the network's own output.
-            encoding = options.encoding or ("srgb" if image.white_balance else domain.encoding)
-            sensor = None
-            if for_dng:
-                sensor = from_tensor(conversion.to_sensor(restored, image, domain, options.gain))
-            pixels = conversion.render(restored, image, domain, encoding)
-        source = replace(image, white_balance=conversion.white_balance(image, domain))
-        return Result(source, from_tensor(pixels), encoding, sensor)
+                return self._restore_photo(image, run)
+            return self._restore_raw(image, run, for_dng)
 
-    def _choose(self, image: Photo | RawImage, name: str) -> Restorer | None:
-        from udclib.zoo.recognition import recognise
+    def _restore_photo(self, photo: Photo, run: Runner | None) -> Result:
+        gain, strength = self.options.gain, self.options.strength
+        if run is None and gain == 1:
+            return Result(photo, photo.pixels, None, is_restored=False, is_input=True)
+        encoding = self._encoding_of(photo)
+        plain = Runner(Restorer(None, Domain("rgb", encoding)), HOST)
+        pixels = conversion.restore_photo(photo, run or plain, encoding, gain)
+        if run and strength < 1:
+            pixels.lerp_(conversion.restore_photo(photo, plain, encoding, gain), 1 - strength)
+        return Result(photo, from_tensor(pixels), encoding, is_restored=run is not None)
 
-        if isinstance(image, Photo):
-            pixels, outcome = image.pixels, "left as it is"
-        else:
-            gains = conversion.white_balance(image, PAPER_DOMAIN)
-            # The recogniser knows the noise that this demosaicer leaves.
-            pixels = replace(image, white_balance=gains).develop(method="malvar")
-            outcome = "only developed"
-        choice = recognise(to_tensor(pixels))
+    def _restore_raw(self, raw: RawImage, run: Runner | None, for_dng: bool) -> Result:
+        gain, strength = self.options.gain, self.options.strength
+        # Without a white balance a mosaic is no camera's: it gets the model's own development.
+        own = PAPER_DOMAIN if self.model is None else replace(self.model.domain, output="rgb")
+        plain = Runner(Restorer(None, Domain("rgb") if raw.white_balance else own), HOST)
+        encoding = self.options.encoding or plain.model.domain.encoding
+        domain = (run or plain).model.domain
+        restored, sensor = conversion.restore_raw(raw, run or plain, gain), None
+        if for_dng:
+            sensor = (to_tensor(raw.pixels) * gain).clamp_(0, 1)
+            if run:
+                sensor.lerp_(conversion.to_sensor(restored, raw, domain, gain), strength)
+        pixels = conversion.render(restored, raw, domain, encoding)
+        if run and strength < 1:
+            restored = conversion.restore_raw(raw, plain, gain)
+            pixels.lerp_(
+                conversion.render(restored, raw, plain.model.domain, encoding), 1 - strength
+            )
+        source = replace(raw, white_balance=conversion.white_balance(raw, domain))
+        samples = None if sensor is None else from_tensor(sensor)
+        return Result(source, from_tensor(pixels), encoding, samples, is_restored=run is not None)
+
+    def _adopt(self, choice: str | None, name: str, otherwise: str) -> None:
+        """Use the recogniser's ``choice``, and say so."""
         if choice is None:
-            tell(f"{name}: found no panel, so it is {outcome}. To restore it anyway, {_NAME_ONE}")
-            return None
-        if choice == _BLIND:
+            tell(f"{name}: found no panel, so {otherwise}. To restore it anyway, {_NAME_ONE}")
+        elif choice == _BLIND:
             advice = f"If you know the phone, {_NAME_ONE}"
             tell(f"{name}: found a panel, but does not know which; using {choice}. {advice}")
         else:
             tell(f"{name}: found a known panel; using {choice}.")
-        return _zoo_model(choice, self.device)
+        self.choice, self.model = choice, _zoo_model(choice, self.device) if choice else None
 
-    def _encoding_of(self, photo: Photo, domain: Domain) -> Encoding:
-        # The automatic choice judges the values as stored. If they look like a linear capture,
-        # they are one, whatever format it has been saved in.
-        overruled = self.model is None and photo.encoding == "srgb"
-        return self.options.encoding or (None if overruled else photo.encoding) or domain.encoding
+    def _encoding_of(self, photo: Photo) -> Encoding:
+        """What the user says; else what the file says, unless its values tell otherwise."""
+        native = "srgb" if self.model is None else self.model.domain.encoding
+        if self.options.encoding or photo.encoding != "srgb" or native == "srgb":
+            return self.options.encoding or photo.encoding or native
+        # Any JPEG counts as sRGB. But if its values show a panel whose captures are stored in the
+        # model's encoding, it is such a capture, whatever format it has been saved in.
+        if self.is_automatic:
+            return native
+        choice = recognition.recognise(_as_recogniser_sees(photo))
+        found = choice and _zoo_model(choice, self.device).domain.encoding
+        return native if found == native else "srgb"
+
+
+def _as_recogniser_sees(image: Photo | RawImage) -> Tensor:
+    if isinstance(image, Photo):
+        return to_tensor(image.pixels)
+    gains = conversion.white_balance(image, PAPER_DOMAIN)
+    # The recogniser knows the noise that this demosaicer leaves.
+    return to_tensor(replace(image, white_balance=gains).develop(method="malvar"))
 
 
 @functools.cache
 def _zoo_model(name: str, device: torch.device) -> Restorer:
     """Shared between calls, and never handed to the user."""
     return load_pretrained(name, device=device)
-
-
-def _no_panel(image: Photo | RawImage) -> Restorer:
-    is_bare = isinstance(image, RawImage) and image.white_balance is None
-    return Restorer(None, PAPER_DOMAIN if is_bare else Domain("rgb"))

@@ -2,15 +2,35 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 import torch
 
 from udclib.devices import DTYPES, Precision
 from udclib.errors import UDCError
 from udclib.isp import Encoding, check_cfa, check_encoding
+
+
+class Keywords(TypedDict, total=False):
+    """The fields of `Options`, for type checkers."""
+
+    cfa: str | None
+    encoding: Encoding | None
+    device: torch.device | str | None
+    black_level: float | Sequence[float] | None
+    white_level: float | None
+    white_balance: Sequence[float] | Literal["auto"] | None
+    size: tuple[int, int] | str | None
+    bit_depth: int | None
+    packing: str | None
+    gain: float
+    strength: float
+    precision: Precision
+    quality: int
+    overwrite: bool
+    progress: bool | Callable[[float], None]
 
 
 @dataclass(frozen=True)
@@ -27,10 +47,11 @@ class Options:
     bit_depth: int | None = None
     packing: str | None = None
     gain: float = 1.0
+    strength: float = 1.0
     precision: Precision = "fp32"
     quality: int = 95
     overwrite: bool = False
-    progress: bool = True
+    progress: bool | Callable[[float], None] = True
 
     def __post_init__(self) -> None:
         if self.cfa is not None and str(self.cfa).lower() not in ("grey", "gray"):
@@ -41,14 +62,20 @@ class Options:
             raise UDCError(f"Unknown precision {self.precision!r}. Choose {', '.join(DTYPES)}.")
         if not (isinstance(self.gain, numbers.Real) and 0 < self.gain < math.inf):
             raise UDCError(f"The gain must be a positive number, not {self.gain!r}.")
+        if not (isinstance(self.strength, numbers.Real) and 0 <= self.strength <= 1):
+            raise UDCError(f"The strength must be from 0 to 1, not {self.strength!r}.")
         if self.quality not in range(1, 101):
             raise UDCError(f"The quality must be from 1 to 100, not {self.quality!r}.")
 
     @property
     def for_arrays(self) -> dict[str, Any]:
         """The arguments of `udclib.io.from_array`."""
-        names = ("cfa", "black_level", "white_level", "white_balance", "bit_depth")
-        return {name: getattr(self, name) for name in names}
+        levels = {"black_level": self.black_level, "white_level": self.white_level}
+        return levels | {
+            "cfa": self.cfa,
+            "white_balance": self.white_balance,
+            "bit_depth": self.bit_depth,
+        }
 
     @property
     def for_files(self) -> dict[str, Any]:

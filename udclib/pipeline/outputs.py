@@ -1,14 +1,15 @@
 """Where results go: one name each, and never over an input."""
 
+import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from udclib import io
-from udclib.atomic import refuse_existing
+from udclib.atomic import check_writable
 from udclib.errors import UDCError
 from udclib.io.folders import image_stem, name_key
 
@@ -40,13 +41,8 @@ def check_target(target: Path, inputs: set[tuple[int, int | str]], overwrite: bo
     """Refuse, before any work, an output that may not or cannot be written."""
     if file_identities([target]) & inputs:
         raise UDCError(f"{target} is an input, and inputs are never overwritten. Name another.")
-    try:
-        if target.is_dir():
-            raise UDCError(f"The output {target} is a folder. Name a file in it.")
-        io.check_output(target)
-        refuse_existing(target, overwrite)
-    except OSError as error:
-        raise UDCError(f"Cannot write {target}: {error.strerror}") from error
+    check_writable(target, overwrite)
+    io.check_output(target)
 
 
 def default_output(inputs: Sequence[Path], format: str | None) -> str:
@@ -77,6 +73,7 @@ def plan_jobs(
         raise UDCError(
             f"For a folder or several inputs, the output must be a folder, not {output}."
         )
+    check_writable(output, overwrite=True, folder=True)
     if suffix:
         io.check_output(output / f"*{suffix}")
     jobs = {}
@@ -87,6 +84,14 @@ def plan_jobs(
         hint = "" if recursive else " For subfolders, pass --recursive (recursive=True)."
         raise UDCError(f"There are no images in {', '.join(map(str, inputs))}.{hint}")
     return _with_distinct_targets(list(jobs.values()))
+
+
+def other_names(job: Job, plan: Iterable[Job]) -> Iterator[Job]:
+    """``job`` under names that the ``plan`` leaves free: with its folder's, and then a number."""
+    planned, folder = {_key(other.target) for other in plan}, job.source.parent.resolve().name
+    marks = itertools.chain([folder], (f"{folder}_{number}" for number in itertools.count(2)))
+    jobs = (_marked(job, job.target, mark) for mark in marks)
+    return (job for job in jobs if _key(job.target) not in planned)
 
 
 def _suffix(format: str | None) -> str | None:

@@ -25,13 +25,15 @@ class Result:
     encoding: Encoding | None
     #: The sensor's values, if a DNG was asked for.
     sensor: np.ndarray | None = None
-    #: True for a photo that was left as it is.
-    unchanged: bool = False
+    #: False if no model ran: there was no panel, or the strength is 0.
+    is_restored: bool = True
+    #: True if the pixels are the source's own.
+    is_input: bool = False
 
     def upright(self) -> np.ndarray:
         """float32, H x W x 3 in [0, 1], the way up that it is shown. A grey photo stays grey."""
-        pixels, source = self.pixels.clip(0, 1) if self.unchanged else self.pixels, self.source
-        if isinstance(source, io.Photo) and source.grey and not self.unchanged:
+        pixels, source = self.pixels.clip(0, 1) if self.is_input else self.pixels, self.source
+        if isinstance(source, io.Photo) and source.grey and not self.is_input:
             grey = replace(source, alpha=None, dtype=pixels.dtype, layout="HWC")
             pixels = np.asarray(io.to_array(pixels, grey)).repeat(3, axis=2).clip(0, 1)
         return io.upright(pixels, source.orientation)
@@ -41,7 +43,7 @@ class Result:
         if self.sensor is not None:
             assert isinstance(self.source, io.RawImage)
             io.write_dng(path, self.sensor, self.source, overwrite=options.overwrite)
-        elif self.unchanged and origin and self._keeps_format(origin, path):
+        elif self.is_input and origin and self._keeps_format(origin, path):
             # Encoding a JPEG again would change its pixels.
             refuse_existing(path, options.overwrite)
             with atomic_file(path) as draft:

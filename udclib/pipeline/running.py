@@ -152,14 +152,11 @@ def _reporting(model: Restorer, height: int, advance: Advance | None) -> Iterato
     with ExitStack() as hooks:
         if model.network is not None and advance is not None:
             in_strips, thread = model.network_spec.reach is not None, threading.get_ident()
-            parts, left = [model.network] if in_strips else list(_blocks(model.network)), 1.0
+            parts = [model.network] if in_strips else list(_blocks(model.network))
 
             def report(_: nn.Module, inputs: tuple[Tensor, ...], __: object) -> None:
-                nonlocal left
                 if threading.get_ident() == thread:
-                    share = min(inputs[0].shape[2] / height if in_strips else 1 / len(parts), left)
-                    left -= share
-                    advance(share)
+                    advance(inputs[0].shape[2] / height if in_strips else 1 / len(parts))
 
             for part in parts:
                 if not isinstance(part, torch.jit.ScriptModule):  # which takes no hooks

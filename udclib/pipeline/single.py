@@ -1,9 +1,9 @@
 """``udclib.restore``."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, TypeVar, Unpack, overload
 
 import numpy as np
 import torch
@@ -11,20 +11,33 @@ from PIL import Image
 from torch import Tensor
 
 from udclib import io
-from udclib.devices import Precision
+from udclib.devices import Precision, naming_out_of_memory
 from udclib.errors import UDCError
 from udclib.isp import Encoding
 from udclib.pipeline.engine import AUTO, Engine, Model
-from udclib.pipeline.options import Options
+from udclib.pipeline.options import Keywords, Options
 from udclib.pipeline.outputs import check_target, file_identities, is_dng
-from udclib.pipeline.progress import restoring_bar
+from udclib.pipeline.progress import one_step, restoring_bar
 from udclib.pipeline.result import Result
 from udclib.pipeline.tensors import join_tensor, split_tensor
 
 PathLike = str | os.PathLike[str]
+Pixels = TypeVar("Pixels", Tensor, np.ndarray, Image.Image)
 _LONG_WORK_PIXELS = 500_000
 
 
+@overload
+def restore(
+    image: PathLike | io.Photo | io.RawImage,
+    model: Model = ...,
+    *,
+    output: PathLike | None = ...,
+    **options: Unpack[Keywords],
+) -> np.ndarray: ...
+@overload
+def restore(
+    image: Pixels, model: Model = ..., *, output: PathLike | None = ..., **options: Unpack[Keywords]
+) -> Pixels: ...
 def restore(
     image: PathLike | np.ndarray | Tensor | Image.Image | io.Photo | io.RawImage,
     model: Model = AUTO,
@@ -40,11 +53,12 @@ def restore(
     bit_depth: int | None = None,
     packing: str | None = None,
     gain: float = 1.0,
+    strength: float = 1.0,
     precision: Precision = "fp32",
     quality: int = 95,
     overwrite: bool = False,
-    progress: bool = True,
-) -> Any:
+    progress: bool | Callable[[float], None] = True,
+) -> np.ndarray | Tensor | Image.Image:
     """Restore a photo or a raw image that was taken through a display.
 
     The image is converted to the model's domain and back. Neither it nor the model is changed.
@@ -67,48 +81,46 @@ def restore(
     :param bit_depth: The sensor's, for a dump or a mosaic.
     :param packing: A dump's ``"uint8"``, ``"uint16"`` or ``"mipi"``.
     :param gain: Multiplies the light before restoring, for rigs with a fixed exposure.
+    :param strength: From 0, which gives the input, to 1. Lower values keep more of the capture's
+        own texture and grain, and more of its haze.
     :param precision: ``"bf16"`` and ``"fp16"`` are faster on hardware that has them.
     :param quality: Of a JPEG, WebP or HEIC ``output``, from 1 to 100.
     :param overwrite: Replace an existing ``output``. The input is never replaced.
-    :param progress: Show a bar for large images, on a terminal.
+    :param progress: Show a bar for large images, on a terminal. A function is called instead, with
+        the share of an image that has just been done.
     :return: For a path, a raw image or a mosaic: float32 RGB in [0, 1], H x W x 3 and upright
         (channels first for a tensor). Any other image comes back as the same kind, dtype and size.
     """
-    options = Options(
-        cfa=cfa,
-        encoding=encoding,
-        device=device,
-        black_level=black_level,
-        white_level=white_level,
-        white_balance=white_balance,
-        size=size,
-        bit_depth=bit_depth,
-        packing=packing,
-        gain=gain,
-        precision=precision,
-        quality=quality,
-        overwrite=overwrite,
-        progress=progress,
-    )
+    keywords = {k: v for k, v in locals().items() if k in Keywords.__optional_keys__}
+    options = Options(**keywords)
     target = None if output is None else Path(output)
     origin = Path(image) if isinstance(image, str | os.PathLike) else None
     if target is not None:
-        opened = origin or getattr(image, "filename", None)  # PIL images and memory maps have one
-        check_target(target, file_identities([opened] if opened else []), overwrite)
+        check_target(target, file_identities(_files_behind(image)), overwrite)
     engine = Engine(model, options)
-    if isinstance(image, Tensor):
-        return _restore_tensor(image, engine, target)
-    if isinstance(image, np.ndarray | Image.Image):
-        return _restore_array(image, engine, target, "The image")
-    if origin is not None:
-        source = io.read_image(origin, **options.for_files)
-        return _restore_one(source, engine, target, str(origin), origin).upright()
-    if isinstance(image, io.Photo | io.RawImage):
-        return _restore_one(image, engine, target, "The image").upright()
+    with naming_out_of_memory():
+        if isinstance(image, Tensor):
+            return _restore_tensor(image, engine, target)
+        if isinstance(image, np.ndarray | Image.Image):
+            return _restore_array(image, engine, target, "The image")
+        if origin is not None:
+            source = io.read_image(origin, **options.for_files)
+            return _restore_one(source, engine, target, str(origin), origin).upright()
+        if isinstance(image, io.Photo | io.RawImage):
+            return _restore_one(image, engine, target, "The image").upright()
     raise UDCError(
         f"An image is a path, an array, a tensor or a PIL image, not {type(image).__name__}. "
         "For many files, use udclib.restore_files."
     )
+
+
+def _files_behind(image: object) -> list[PathLike]:
+    match image:
+        case str() | os.PathLike():
+            return [image]
+        case np.memmap(filename=name) | Image.Image(filename=name) if name:
+            return [name]
+    return []
 
 
 def _restore_tensor(tensor: Tensor, engine: Engine, target: Path | None) -> Tensor:
@@ -130,7 +142,7 @@ def _restore_array(
     result = _restore_one(source, engine, target, name)
     if isinstance(source, io.RawImage):
         return result.upright()
-    return image.copy() if result.unchanged else io.to_array(result.pixels, source)
+    return image.copy() if result.is_input else io.to_array(result.pixels, source)
 
 
 def _restore_one(
@@ -143,7 +155,8 @@ def _restore_one(
     if target is not None:
         io.check_output(target, source)
     is_long = source.pixels.shape[0] * source.pixels.shape[1] >= _LONG_WORK_PIXELS
-    with restoring_bar(1, engine.options.progress and is_long) as advance:
+    wanted = engine.options.progress if is_long or callable(engine.options.progress) else False
+    with restoring_bar(1, wanted) as bar, one_step(bar) as advance:
         result = engine.restore(source, name, target is not None and is_dng(target), advance)
     if target is not None:
         result.write(target, engine.options, origin)

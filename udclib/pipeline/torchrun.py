@@ -16,13 +16,6 @@ def shard() -> tuple[int, int]:
         raise UDCError("RANK and WORLD_SIZE in the environment must be whole numbers.") from error
 
 
-def own_gpu() -> str | None:
-    """The GPU for this process, if it is one of several on a machine that has any."""
-    if "LOCAL_RANK" not in os.environ or not torch.cuda.is_available():
-        return None
-    return f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
-
-
 def wait_for_the_others() -> None:
     """Return once all are done. torchrun ends every process as soon as one reports a failure."""
     if "TORCHELASTIC_RUN_ID" not in os.environ:

@@ -18,6 +18,7 @@ from udclib.zoo.state import load_state
 
 SUFFIXES = (".pth", ".pt", ".ckpt")
 _ENCODER_FILE = "encoder.pth"
+_FIRST_LAYER = "input_projection.proj.weight"
 _WRAPPERS = ("params_ema", "params", "state_dict")
 _PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+")
 
@@ -27,6 +28,11 @@ def read_authors_checkpoint(path: Path) -> Restorer:
     if path.name == _ENCODER_FILE:
         raise UDCError(f"{path} is the encoder. Name the axon.pth or zfold.pth beside it.")
     restorer, encoder = _read_state(path), path.with_name(_ENCODER_FILE)
+    if _FIRST_LAYER not in restorer:
+        raise UDCError(
+            f"{path} holds the weights of some other network: of PyTorch files, only the DREUDC "
+            "authors' are read. Build that network, load the file into it, and pass the module."
+        )
     if not encoder.is_file():
         raise UDCError(f"{path} needs the DREUDC authors' {_ENCODER_FILE} in the same folder.")
     with torch.device("meta"):

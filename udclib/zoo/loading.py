@@ -2,7 +2,9 @@
 
 import difflib
 import os
+import pkgutil
 import re
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,7 +34,7 @@ def load_pretrained(
     token: str | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     offline: bool = False,
-    network: nn.Module | None = None,
+    network: nn.Module | str | None = None,
     device: torch.device | str = "cpu",
 ) -> Restorer:
     """Load a model, in float32 and in eval mode. No code from any file runs.
@@ -45,7 +47,8 @@ def load_pretrained(
     :param token: A Hub token. The default is ``HF_TOKEN``, or the one from ``hf auth login``.
     :param cache_dir: Where Hub downloads are kept, if not in the Hub's usual cache.
     :param offline: Use only what is in that cache.
-    :param network: For a checkpoint of your own network class: an instance to load it into.
+    :param network: For a checkpoint of your own network class: an instance to load it into, or
+        ``"package:function"``, which is imported and called to build one.
     :param device: Where to put the model.
     """
     if not isinstance(source, str | os.PathLike | Panel):
@@ -56,8 +59,28 @@ def load_pretrained(
             model = _from_panel(source)
         else:
             access = hub.Access(token, cache_dir, offline)
-            model = _load(_locate(source, revision, access), network)
+            place = _locate(source, revision, access)
+            model = _load(place, import_network(network) if isinstance(network, str) else network)
         return model.to(device).eval()
+
+
+def import_network(name: str) -> nn.Module:
+    """Call ``package:function`` with no arguments, for the network that it builds.
+
+    This runs code, so ``name`` must come from the user, and never from a file.
+    """
+    if not re.fullmatch(r"[\w.]+:[\w.]+", name):
+        raise UDCError(f"Name a network as package:function, such as my_nets:build; not '{name}'.")
+    sys.path.append(str(Path.cwd()))  # a command, unlike a script, does not look there by itself
+    try:
+        network = pkgutil.resolve_name(name)()
+    except Exception as error:  # the user's code may raise anything
+        raise UDCError(f"Cannot build {name}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(str(Path.cwd()))
+    if not isinstance(network, nn.Module):
+        raise UDCError(f"{name} gave {type(network).__name__}, not a torch.nn.Module.")
+    return network
 
 
 def as_restorer(model: "nn.Module | str | os.PathLike[str] | Panel") -> Restorer:
@@ -117,6 +140,11 @@ def _load(place: Path | str, network: nn.Module | None) -> Restorer:
         raise UDCError(f"network= is for checkpoint folders, and {place} is not one.")
     if isinstance(place, Path) and place.suffix.lower() in authors.SUFFIXES:
         return authors.read_authors_checkpoint(place)
+    if isinstance(place, Path) and place.suffix.lower() == ".npy":
+        raise UDCError(
+            f"{place} is an array, not a model. If it is a PSF, make a panel of it, with "
+            "udclib.panels: panel_from_psf(read_psf(path), core_size=41).save('my.panel')"
+        )
     return _from_panel(load_panel(place))
 
 
