@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 
 import skimage.data
 import torch
-from accelerate import Accelerator
 
 from benchmarks.harness import Measurement, Row, compare, measure
 from tests.oracles.dreudc import like_authors
@@ -17,6 +16,7 @@ from udclib.training.data import Batches, Sources
 from udclib.training.inputs import Inputs
 from udclib.training.learner import Learner
 from udclib.training.model import build_restorer
+from udclib.training.tasks import RestorerTask
 
 CPU = torch.device("cpu")
 BATCH, CROP = 8, 128
@@ -47,10 +47,10 @@ def _batches(recipe: Recipe) -> Batches:
 def _step(
     recipe: Recipe, batch: tuple[torch.Tensor, torch.Tensor], speed: Speed, authors: bool = False
 ) -> Callable[[], object]:
-    restorer = build_restorer(recipe.model, Inputs())
+    task = RestorerTask(dataclasses.replace(recipe, speed=speed), Inputs(), CPU)
     if authors:
-        restorer.network = like_authors(restorer.network)
-    learner = Learner(restorer, dataclasses.replace(recipe, speed=speed), Accelerator(), CPU)
+        task.network = like_authors(task.network)
+    learner = Learner(task)
     return lambda: learner.step(batch, 100, 0.5)
 
 

@@ -21,6 +21,5 @@ else:
     panels.write_pairs(["astronaut.png", "coffee.png"], "random", pairs, typical=True)
 
 result = udclib.adapt(pairs, "my-panel", minutes=minutes)
-print(result.calibration.summary())
 print(result.summary())
 udclib.restore(min((pairs / "LQ").iterdir()), "my-panel", output="restored.png")

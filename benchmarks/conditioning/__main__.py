@@ -30,7 +30,7 @@ CROP, CROPS_PER_FRAME, SIMULATED_FRAMES = 128, 200, 3
 def simulated_frames(restorer: Restorer, panel: str) -> list[Tensor]:
     recipe = load_recipe(HERE / "encoder.toml", {"seed": 1000, "simulated.0.panels": [panel]})
     device = next(restorer.parameters()).device
-    source = Sources(recipe, restorer, Inputs(), device).training().sources[0]
+    source = Sources(recipe, restorer, Inputs(), device, views=2).training().sources[0]
     return [source.frame(number).prepared[None] for number in range(SIMULATED_FRAMES)]
 
 

@@ -7,18 +7,21 @@ from tests.training import tiny
 from udclib import UDCError
 from udclib.datasets import Pair
 from udclib.isp import CFAS, Domain, mosaic
-from udclib.training.data import Batches, Sources
+from udclib.training.data import Batches
 from udclib.training.data.batches import Turn
 from udclib.training.inputs import Inputs
-from udclib.training.model import build_restorer
+from udclib.training.tasks import make_task
 
 LINEAR_RGB = {"network": "dreudc", "config": {"width": 2, "input": "rgb"}}
 LINEAR_RGB["domain"] = {"kind": "rgb", "encoding": "linear"}
 
 
+def task(recipe, objects=None):
+    return make_task(recipe, Inputs(objects=objects or {}), torch.device("cpu"))
+
+
 def sources(recipe, objects=None):
-    inputs = Inputs(objects=objects or {})
-    return Sources(recipe, build_restorer(recipe.model, inputs), inputs, torch.device("cpu"))
+    return task(recipe, objects).sources
 
 
 def batches(recipe, objects=None, **process):
@@ -97,7 +100,6 @@ def test_simulation_options():
     plain, clean = pair(), pair(clean_share=1)
     assert plain.lq.mean() / plain.hq.mean() == pytest.approx(0.5, abs=0.02)
     assert (clean.lq - clean.hq).abs().max() <= 0.51 / 255
-    assert pair(shrink=[2, 2]).lq.shape == (3, 24, 32)
     assert pair(tile=[20, 20]).lq.shape == (3, 48, 64)
     assert 0 < (pair(jpeg_share=1).lq - plain.lq).abs().mean() < 0.05
     torch.testing.assert_close(pair(exposure=[-1, -1]).hq, plain.hq / 2)

@@ -4,30 +4,27 @@ import pytest
 import torch
 
 from tests.training import tiny
-from tests.training.test_data import sources
+from tests.training.test_data import sources, task
 from udclib import UDCError
-from udclib.isp import Domain
-from udclib.panels import Dehazer
 from udclib.training import Loss, train
-from udclib.training.losses import RestorationObjective
-from udclib.zoo import Restorer
+from udclib.training.losses import ImageLoss
 
 DEHAZER = {"network": "dehazer", "config": {"width": 2}}
 
 
 def test_a_trained_dehazer_goes_unchanged_into_the_next_stage_and_can_be_taken_out_again():
     first = train(tiny.recipe(model=DEHAZER, steps=2), "first", quiet=True).model
-    assert first.network.veil.weight.abs().sum() > 0
+    assert first.dehazer.veil.weight.abs().sum() > 0
     second = train(tiny.recipe(model__dehazer="first", steps=2), "second", quiet=True).model
-    tiny.assert_same_weights(second.dehazer, first.network)
+    tiny.assert_same_weights(second.dehazer, first.dehazer)
     third = train(tiny.recipe(model={"start": "second"}, steps=1), "third", quiet=True).model
-    tiny.assert_same_weights(third.dehazer, first.network)
+    tiny.assert_same_weights(third.dehazer, first.dehazer)
 
     for changes in ({"panel": "dim.panel"}, {"dehazer": "none"}):
         assert sources(tiny.recipe(model={"start": "second"} | changes)).restorer.dehazer is None
-    again = sources(tiny.recipe(model=DEHAZER | {"start": "second"})).restorer
-    assert isinstance(again.network, Dehazer) and not again.stages
-    tiny.assert_same_weights(again.network, first.network)
+    again = task(tiny.recipe(model=DEHAZER | {"start": "second"})).model
+    assert again.network is None and len(again.stages) == 1
+    tiny.assert_same_weights(again.dehazer, first.dehazer)
 
 
 def test_a_dehazer_behind_a_panel_is_refused():
@@ -69,7 +66,7 @@ def test_kept_wider_leaves_the_network_no_change_of_brightness_to_learn():
 
 
 def test_a_clipped_loss_forgives_only_what_is_above_a_white_target():
-    objective = RestorationObjective(Restorer(torch.nn.Identity(), Domain("rgb")), [], None)
+    objective = ImageLoss([])
 
     def loss(output, target, clipped=True):
         images = (torch.full((1, 3, 4, 4), level) for level in (output, target))

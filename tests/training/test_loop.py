@@ -19,7 +19,7 @@ from tests.training import tiny
 from udclib import UDCError, restore
 from udclib.cli import main
 from udclib.datasets import Pair
-from udclib.training import loop, train
+from udclib.training import loop, running, train
 from udclib.training.learner import Learner
 from udclib.zoo import Card, load_pretrained
 
@@ -109,7 +109,7 @@ def test_a_damaged_or_newer_state_is_refused():
     save_file({"a": torch.ones(1)}, path, {"udclib": json.dumps(header)})
     with pytest.raises(UDCError, match="does not fit"):
         train(tiny.recipe(steps=1), "run", resume=True)
-    save_file({}, path, {"udclib": json.dumps(header | {"format_version": 2})})
+    save_file({}, path, {"udclib": json.dumps(header | {"format_version": 3})})
     with pytest.raises(UDCError, match="newer"):
         train(tiny.recipe(steps=1), "run", resume=True)
     path.write_bytes(b"\x80\x04pickle")
@@ -142,7 +142,8 @@ def test_the_saved_weights_are_the_moving_average():
 
 def test_a_budget_in_minutes_follows_the_clock(monkeypatch):
     ticks = itertools.count()
-    monkeypatch.setattr(loop, "time", types.SimpleNamespace(monotonic=lambda: float(next(ticks))))
+    for module in (loop, running):
+        monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: next(ticks)))
     last = train(tiny.recipe(steps=None, minutes=0.5), "run").history[-1]
     assert last.progress == 1 and last.step > 5
     assert 27 <= next(ticks) <= 32

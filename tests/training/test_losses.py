@@ -4,9 +4,7 @@ from skimage.metrics import structural_similarity
 
 from tests.training import tiny
 from udclib.training import Loss, PerceptualLoss, psnr_loss, ssim_loss, symmetric_triplet_loss
-from udclib.training.inputs import Inputs
-from udclib.training.losses import RestorationObjective
-from udclib.training.model import build_restorer
+from udclib.training.losses import ImageLoss
 from udclib.training.representations import equalise_colours
 
 
@@ -31,14 +29,11 @@ def test_psnr_and_ssim_losses():
 
 
 def test_left_out_pixels_add_no_loss():
-    restorer = build_restorer(tiny.recipe().model, Inputs())
-    weights = Loss(l1=1, ssim=1)
-    objective = RestorationObjective(restorer, [weights], None)
-    prepared = restorer.prepare(tiny.scene(0)[None, :1])
-    target = restorer.refine(prepared).detach()
+    loss, output = ImageLoss([]), tiny.scene(0)[None]
+    target = output.clone()
     target[..., 20:30] = torch.nan
-    assert objective(weights, prepared, target) == 0
-    assert objective(Loss(l1=2), prepared, target + 0.1).item() == pytest.approx(0.2 * 54 / 64)
+    assert loss(Loss(l1=1, ssim=1), output, target) == 0
+    assert loss(Loss(l1=2), output, target + 0.1).item() == pytest.approx(0.2 * 54 / 64)
 
 
 def test_equalised_crops_lose_their_colour():

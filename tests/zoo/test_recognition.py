@@ -1,5 +1,4 @@
 import io
-import json
 
 import numpy as np
 import pytest
@@ -7,14 +6,12 @@ import torch
 from PIL import Image
 from skimage import data
 
+from tools.zoo.recogniser.sources import split_pairs, split_photos
 from udclib import isp
 from udclib.io import to_tensor
 from udclib.panels import load_family, simulate_pair
 from udclib.panels.image_files import read_stored
-from udclib.training.recognition.run import train_recogniser
-from udclib.training.recognition.sources import split_pairs, split_photos
 from udclib.zoo.recognition import CHECKPOINTS, panel_probabilities, recognise
-from udclib.zoo.recognition.network import Recogniser
 
 
 def photo(name):
@@ -104,12 +101,3 @@ def test_a_turned_and_recoloured_poled_is_an_unknown_panel(real_data):
 def test_held_out_photos_and_a_clean_raw_file_show_no_panel(real_data):
     for path in (*split_photos(real_data)[1], real_data / "raw/colorchart.dng"):
         assert recognise(read_stored(path)) is None, path.name
-
-
-@pytest.mark.slow
-def test_the_recipe_writes_weights_that_load_and_scores(real_data, tmp_path):
-    train_recogniser(
-        real_data, tmp_path, minutes=0.03, batch_size=3, pool_size=64, workers=0, test_frames=2
-    )
-    assert Recogniser.load(tmp_path / "recogniser.safetensors").head[1].weight.isfinite().all()
-    assert json.loads((tmp_path / "scores.json").read_text())["steps"] > 0

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import udclib.zoo
-from tools.zoo_scores import measure
+from tools.zoo.scores import measure
 from udclib import list_pretrained, load_pretrained, restore
 from udclib.io import read_image
 from udclib.panels import load_panel, simulate_pair

@@ -1,17 +1,18 @@
 """What to fine-tune on, given a calibration."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from udclib.datasets import Pair
-from udclib.isp import Domain
+from udclib.isp import PAPER_DOMAIN, Domain
 from udclib.panels import Calibration, Noise
 from udclib.panels.calibration.preparation import to_frame
+from udclib.panels.scenes import Scenes
 from udclib.training import Loss, Model, Optimizer, Pairs, Recipe, Simulated, Validation
 from udclib.zoo import Restorer
 
@@ -20,11 +21,11 @@ _LARGEST_SIMULATED_FRAME = 2.5e6
 _CROP = 128
 
 
-def choose_domain(calibration: Calibration, start: Restorer) -> Domain:
+def choose_domain(calibration: Calibration, start: Restorer | None) -> Domain:
     """The start's kind of input, with the pairs' Bayer order, white balance and encoding."""
-    first, kind = calibration.pairs[0], start.domain.kind
-    cfa = first.cfa or start.domain.cfa if kind == "raw" else None
-    return Domain(kind, calibration.panel.encoding, cfa, calibration.panel.white_balance)
+    like = start.domain if start else PAPER_DOMAIN
+    cfa = calibration.pairs[0].cfa or like.cfa if like.kind == "raw" else None
+    return Domain(like.kind, calibration.panel.encoding, cfa, calibration.panel.white_balance)
 
 
 def scored_pairs(calibration: Calibration) -> list[Pair]:
@@ -40,7 +41,7 @@ def scored_pairs(calibration: Calibration) -> list[Pair]:
 def plan_training(
     calibration: Calibration,
     start: Restorer,
-    photos: Sequence[Path],
+    photos: Sequence[Scenes],
     minutes: float,
     on_gpu: bool,
 ) -> tuple[Recipe, dict[str, Any]]:
@@ -77,7 +78,7 @@ def plan_training(
         minutes=minutes,
         batch=8 if on_gpu else 4,
         crop=min(_CROP * (1 + on_gpu), (shortest - 2) // 16 * 16),
-        checkpoints=min(max(round(minutes / 3), 1), 10),
+        checkpoints=min(math.ceil(minutes / 1.5), 20),
         pairs=(Pairs(path="pairs"),),
         simulated=(simulated,),
         validation=Validation(pairs=(Pairs(path="scored"),)),

@@ -1,45 +1,49 @@
 """From a few pairs to a checkpoint, within a time limit."""
 
-import copy
 import math
 import os
-import statistics
+import shutil
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from udclib.adaptation.plan import choose_domain, plan_training, scored_pairs
-from udclib.atomic import refuse_existing
-from udclib.datasets import Pair
-from udclib.datasets.sources import PairSource
+from udclib.adaptation.scoring import draw_comparison, mean_psnr
+from udclib.adaptation.starts import first_models, open_origin
+from udclib.adaptation.workplace import fingerprint, open_workplace
+from udclib.datasets.sources import PairSource, as_pairs
 from udclib.devices import pick_device
 from udclib.errors import UDCError
-from udclib.io import list_images, write_image
-from udclib.isp import CFA, Encoding, recode
+from udclib.io import list_images
+from udclib.isp import CFA, Encoding
 from udclib.messages import tell
-from udclib.models import DREUDC, SGSFormer
-from udclib.panels import Calibration, Precompensation, calibrate
-from udclib.training import train
-from udclib.training.data.frames import make_frame, validation_psnr
-from udclib.zoo import Card, Restorer, Score, Source, as_restorer
+from udclib.panels import Calibration, calibrate
+from udclib.panels.scenes import Scenes
+from udclib.training.inputs import Inputs
+from udclib.training.loop import best_of
+from udclib.training.processes import Processes
+from udclib.training.replacing import CANDIDATE, check_output, holds, promote
+from udclib.training.running import run_recipe
+from udclib.training.tasks import FrameTask
+from udclib.zoo import Card, Restorer, Score, Source
 
 _SHORTEST_TRAINING = 10  # seconds, on top of what validating takes
-_PICTURE_SIDE = 640
+_TERMS = "Those of your pairs and photos, and of the sources below."
 
 
 @dataclass(frozen=True)
 class Adaptation:
     """A model for one panel. Scores are mean PSNRs in dB on pixels that nothing was fitted to.
 
-    :param model: What was saved.
+    :param model: What the output folder holds.
     :param calibration: The measured panel, with its own scores.
     :param input_psnr: The captures as they are.
     :param precompensation_psnr: The captures with the panel undone, and no network.
     :param psnr: The model. It is never below ``precompensation_psnr``.
-    :param steps: The training steps behind it: 0 if the network adds nothing.
+    :param steps: The training steps that were added: 0 if they gained nothing.
     """
 
     model: Restorer
@@ -66,86 +70,92 @@ def adapt(
     mask: str | os.PathLike[str] | None = None,
     cfa: CFA | None = None,
     encoding: Encoding | None = None,
-    start: str | os.PathLike[str] | Restorer = "dreudc-blind",
+    start: str | os.PathLike[str] | Restorer | None = "dreudc-blind",
     device: str | torch.device | None = None,
+    resume: bool = False,
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Adaptation:
     """Measure a panel from ``pairs``, and fine-tune a model for it into the folder ``output``.
 
-    ``pairs``, ``mask``, ``cfa`` and ``encoding`` are as for `udclib.panels.calibrate`.
+    ``pairs``, ``mask``, ``cfa`` and ``encoding`` are as for `udclib.panels.calibrate`. The model
+    appears only when it is finished. After an interruption, the same call goes on where it was.
 
     :param minutes: The time for everything. Calibration finishes even if it takes longer.
     :param photos: A folder of clean photos to simulate, beside the pairs' own ground truth.
-    :param start: The DREUDC or SGSFormer to fine-tune.
+    :param start: The DREUDC or SGSFormer to fine-tune. One that already fits the panel is
+        continued. ``None`` or ``"none"`` starts from nothing, and inherits no licence terms.
+    :param resume: Go on with an interrupted run that had ``overwrite``, without giving that again.
+    :param overwrite: Replace the model in ``output``, unless it is the start and scores higher.
     :param quiet: Show no progress.
     """
-    if not 0 < minutes < math.inf:
-        raise UDCError(f"minutes must be a positive number, not {minutes}.")
+    check_minutes(minutes)
     deadline, folder = time.monotonic() + 60 * minutes, Path(output)
-    refuse_existing(folder, overwrite)
-    chosen_device, origin = pick_device(device), as_restorer(start)
-    network = copy.deepcopy(origin.network)
-    if not isinstance(network, DREUDC | SGSFormer) or origin.domain.output != "rgb":
-        raise UDCError("adapt starts from a DREUDC or an SGSFormer whose output is RGB.")
-    clean = [] if photos is None else list_images(photos)
-    if photos is not None and not clean:
+    check_output(folder, overwrite or (resume and (folder / CANDIDATE).is_dir()), beside=CANDIDATE)
+    processes, origin = Processes(pick_device(device), alone=True), open_origin(start)
+    on_gpu, paths = processes.device.type != "cpu", [] if photos is None else list_images(photos)
+    if photos is not None and not paths:
         raise UDCError(f"{photos} holds no images.")
+    clean = [Scenes.load(paths)] if paths else []
 
-    calibration = calibrate(pairs, mask=mask, cfa=cfa, encoding=encoding, progress=not quiet)
-    calibration.panel.save(folder / "measured.panel", overwrite=True)
-    calibration.draw(folder / "calibration.png", overwrite=True)
-    domain, undo = choose_domain(calibration, origin), Precompensation(calibration.panel)
-    network.zero_head()  # so the model starts as pre-compensation alone
-    model = Restorer(network.cpu(), domain, undo, residual=isinstance(network, DREUDC)).eval()
+    listed = as_pairs(pairs, mask, cfa)
+    calibration = calibrate(listed, encoding=encoding, progress=not quiet)
+    identity = fingerprint(calibration.pairs, origin, [path.name for path in paths], on_gpu)
+    work, panel = open_workplace(folder / CANDIDATE, identity, calibration.panel, overwrite)
+    calibration = replace(calibration, panel=panel)
+    calibration.draw(work.path / "calibration.png", overwrite=True)
 
-    scored, scoring_began = scored_pairs(calibration), time.monotonic()
-    before, floor = (_psnr(Restorer(None, domain, part), scored) for part in (None, undo))
+    scored, domain = scored_pairs(calibration), choose_domain(calibration, origin)
+    score = partial(mean_psnr, pairs=scored, encoding=domain.encoding, device=processes.device)
+    plain, *continued = first_models(origin, panel, domain)
+    scoring_began = time.monotonic()
+    before, floor = (score(Restorer(None, domain, stages)) for stages in ((), plain.stages))
     scoring = time.monotonic() - scoring_began
-    seconds, psnr, steps = deadline - time.monotonic() - 2 * scoring - 4, floor, 0
-    if seconds > _SHORTEST_TRAINING + 10 * scoring:
-        on_gpu = chosen_device.type != "cpu"
-        recipe, objects = plan_training(calibration, model, clean, seconds / 60, on_gpu)
-        run = train(
-            recipe, folder, objects=objects, device=chosen_device, overwrite=True, quiet=quiet
-        )
-        if run.best.step and (run.best.psnr or 0) > floor:
-            model, psnr, steps = run.model, run.best.psnr or 0, run.best.step
-    if not steps:
-        tell("The network adds nothing yet: the model is pre-compensation alone. Allow more time.")
+    # The plain model's network adds nothing yet, so it scores what its stages do.
+    psnr, model = max([(floor, plain), *((score(m), m) for m in continued)], key=lambda e: e[0])
+    if model is not plain:
+        tell(f"The start fits this panel already ({psnr:.2f} dB), so its training is continued.")
+    model.card, steps = _card(origin), 0
 
-    inherited = Source("The checkpoint that it started from", origin.card.terms or "not stated")
-    model.card = Card(
-        summary=f"Adapted to one panel. {calibration.panel.description}",
-        terms="Those of your pairs and photos, and of the sources below.",
-        sources=(inherited, *origin.card.sources),
+    seconds, resuming = deadline - time.monotonic() - 2 * scoring - 4, work.state_file.exists()
+    if resuming or seconds > _SHORTEST_TRAINING + 10 * scoring:
+        recipe, objects = plan_training(calibration, model, clean, max(seconds, 1) / 60, on_gpu)
+        inputs, now = Inputs(objects=objects), time.monotonic()
+        task, history = run_recipe(recipe, inputs, work, processes, resuming, quiet, now)
+        assert isinstance(task, FrameTask)
+        if (best := best_of(history)).step and (best.psnr or 0) > psnr:
+            model, psnr, steps = task.model.to("cpu"), best.psnr or 0, best.step
+
+    if origin and holds(folder, origin) and (kept := score(origin)) >= psnr:
+        tell(f"Nothing beat the start, so {folder} stays as it is. Allow more time.")
+        shutil.rmtree(work.path)
+        return Adaptation(origin, calibration, before, floor, kept, 0)
+    if model is plain:
+        tell("The network adds nothing yet: the model is pre-compensation alone. Allow more time.")
+    model.card = replace(
+        _card(origin),
+        summary=f"Adapted to one panel. {panel.description}",
         scores=(Score("real", "held-out pixels of the pairs", round(before, 2), round(psnr, 2)),),
         limits=(
             "The held-out pixels share their scenes with the training, and chose the weights.",
         ),
-        notices=origin.card.notices,
     )
-    model.save(folder, overwrite=True)
-    _draw_comparison(model, scored[0], folder / "comparison.png")
+    draw_comparison(model, scored[0], work.path / "comparison.png")
+    promote(work.path, folder, partial(model.save, overwrite=True))
     return Adaptation(model, calibration, before, floor, psnr, steps)
 
 
-def _psnr(model: Restorer, pairs: Sequence[Pair]) -> float:
-    return statistics.fmean(validation_psnr(model, make_frame(model, pair)) for pair in pairs)
+def check_minutes(minutes: float) -> None:
+    """Refuse a time limit that is none."""
+    if not 0 < minutes < math.inf:
+        raise UDCError(f"minutes must be a positive number, not {minutes:g}.")
 
 
-@torch.no_grad()
-def _draw_comparison(model: Restorer, pair: Pair, path: Path) -> None:
-    """Side by side at full resolution: the capture, pre-compensation, the model, the truth."""
-    stages = [Restorer(None, model.domain, part) for part in (None, model.stages)]
-    tiles = []
-    for stage in (*stages, model):
-        frame = make_frame(stage, pair)
-        top, left = (max(side - _PICTURE_SIDE, 0) // 4 * 2 for side in pair.lq.shape[1:])
-        window = (..., slice(top, top + _PICTURE_SIDE), slice(left, left + _PICTURE_SIDE))
-        tiles.append(stage.refine(frame.prepared[window][None]))
-    tiles.append(make_frame(stages[0], replace(pair, mask=None)).target[window][None])
-    height = min(tile.shape[2] for tile in tiles)
-    strip = torch.cat([tile[:, :, :height] for tile in tiles], 3)
-    shown = recode(strip, model.domain.encoding, "srgb").clamp(0, 1)
-    write_image(path, shown[0].permute(1, 2, 0).numpy(), bit_depth=8, overwrite=True)
+def _card(origin: Restorer | None) -> Card:
+    """The terms that bind the model from its first step on."""
+    if origin is None:
+        return Card(terms="Those of your pairs and photos.")
+    old = origin.card
+    inherited = Source("The checkpoint that it started from", old.terms or "not stated")
+    sources = old.sources if old.terms == _TERMS else (inherited, *old.sources)
+    return Card(terms=_TERMS, sources=sources, notices=old.notices)

@@ -24,14 +24,20 @@ def adapt(
     packing: raw.Packing = None,
     white_balance: raw.WhiteBalance = None,
     encoding: PairEncoding = None,
-    start: Annotated[str, typer.Option(help="The checkpoint to fine-tune.")] = "dreudc-blind",
+    start: Annotated[
+        str, typer.Option(help="The checkpoint to fine-tune, or none.")
+    ] = "dreudc-blind",
     device: Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 and so on.")] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on after an interruption, as a plain rerun does.")
+    ] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier one.")] = False,
 ) -> None:
     """Make a model for your own panel from a few pairs."""
     began = time.monotonic()
     from udclib import adaptation, datasets
 
+    adaptation.run.check_minutes(minutes)
     loading = (time.monotonic() - began) / 60
     result = adaptation.adapt(
         datasets.open_pairs(
@@ -47,7 +53,11 @@ def adapt(
         encoding=encoding,
         start=start,
         device=device,
+        resume=resume,
         overwrite=overwrite,
     )
-    print(result.calibration.summary())
-    print(f"{result.summary()}\nSee {output / 'comparison.png'}. Use it with: -m {output}")
+    # The calibration's own scores pool the pixels in another way, and would differ from these.
+    lines = [line for line in result.calibration.summary().splitlines() if " dB" not in line]
+    print(*lines, result.summary(), sep="\n")
+    picture = output / "comparison.png"
+    print(f"See {picture}. " * picture.exists() + f"Use it with: -m {output}")

@@ -44,4 +44,4 @@ def train(
         resume=resume,
         overwrite=overwrite,
     )
-    print(f"{output} holds the model of step {result.best.step}.")
+    print(f"{result.folder} holds the model of step {result.best.step}.")

@@ -16,12 +16,12 @@ def tsne(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
 ) -> None:
     """Draw how a degradation encoder tells panels apart."""
-    from udclib.atomic import refuse_existing
+    from udclib.atomic import check_writable
     from udclib.datasets import open_captures
     from udclib.training import representations
     from udclib.zoo import load_pretrained
 
-    refuse_existing(output, overwrite)
+    check_writable(output, overwrite)
     restorer = load_pretrained(model)
     groups = {
         str(folder): representations.represent_captures(

@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 import torch
 from torch import Tensor, nn
 
+from udclib.devices import DTYPES
 from udclib.messages import tell
 
-PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _EAGER_STEPS = 3
 _COMPILED_VARIANTS = 64
 
@@ -16,7 +16,7 @@ _COMPILED_VARIANTS = 64
 def choose_precision(name: str, device: torch.device) -> torch.dtype:
     """The type that ``speed.precision`` stands for on ``device``."""
     if name != "auto":
-        return PRECISIONS[name]
+        return DTYPES[name]
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
@@ -38,8 +38,8 @@ def room_to_compile() -> AbstractContextManager[object]:
     return torch._dynamo.config.patch(recompile_limit=_COMPILED_VARIANTS)
 
 
-class GraphedGradients:
-    """Replays ``compute``, which returns a loss and leaves fresh gradients, as one CUDA graph.
+class GraphedStep:
+    """Replays ``compute``, which updates the weights and returns a loss, as one CUDA graph.
 
     The first calls run as usual, to let libraries choose and compile their kernels.
     """

@@ -7,67 +7,70 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from udclib.models import DegradationEncoder
 from udclib.training import acceleration
-from udclib.training.losses import RestorationObjective, TripletObjective
-from udclib.training.model import set_training_mode
 from udclib.training.muon import Muon, suits_muon
-from udclib.training.recipe import Loss, Optimizer, Recipe
+from udclib.training.recipe import Loss
 from udclib.training.schedule import learning_rate
-from udclib.zoo import Restorer
+from udclib.training.tasks import Task
+
+
+class _Objective(nn.Module):
+    """A task's loss as the ``forward`` of a module, which is what several processes can share."""
+
+    def __init__(self, task: Task, network: nn.Module) -> None:
+        super().__init__()
+        self.task, self.network = task, network
+
+    def forward(self, weights: Loss, *batch: Tensor) -> Tensor:
+        return self.task.loss(self.network, weights, *batch)
 
 
 class Learner:
-    """Trains a copy of ``restorer``, and keeps ``restorer`` itself at the weights' average."""
+    """Trains a copy of the task's network, and keeps that network at the weights' average."""
 
-    def __init__(
-        self, restorer: Restorer, recipe: Recipe, accelerator: Accelerator, device: torch.device
-    ) -> None:
-        assert restorer.network is not None
-        self.recipe, self.accelerator, self.device = recipe, accelerator, device
-        self.average, self.network = restorer.network, copy.deepcopy(restorer.network)
-        set_training_mode(self.network)
-        if recipe.speed.compile:
+    def __init__(self, task: Task, processes: int = 1) -> None:
+        self.recipe, self.device, speed = task.recipe, task.device, task.recipe.speed
+        self.average, self.network = task.network, copy.deepcopy(task.network)
+        _set_training_mode(self.network)
+        if speed.compile:
             acceleration.compile_blocks(self.network)
-        self.objective = self._build_objective(restorer)
+        self.objective: nn.Module = _Objective(task, self.network)
+        self._unshared: Callable[[], Any] = nullcontext
+        if processes > 1:
+            self.objective = shared = DistributedDataParallel(self.objective)
+            self._unshared = shared.no_sync
 
-        self.parameters = {n: p for n, p in self.network.named_parameters() if p.requires_grad}
-        self.dtype = acceleration.choose_precision(recipe.speed.precision, device)
-        self.optimizers = _optimizers(list(self.parameters.values()), recipe.optimizer, self.dtype)
-        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
-        self._averaged, self._current = _floats(self.average), _floats(self.network)
+        self.dtype = acceleration.choose_precision(speed.precision, self.device)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self._graphed = (
-            recipe.speed.cuda_graph
-            and device.type == "cuda"
-            and accelerator.num_processes == recipe.accumulate == 1
+            speed.cuda_graph
+            and self.device.type == "cuda"
+            and processes == 1
+            and not self.scaler.is_enabled()  # it asks the device whether to skip each step
         )
+        self.parameters = {n: p for n, p in self.network.named_parameters() if p.requires_grad}
+        # A tensor, so that a replayed graph sees it change.
+        self.rate = torch.zeros((), device=self.device)
+        self.optimizers = self._build_optimizers()
+        self._averaged, self._current = _floats(self.average), _floats(self.network)
         self._weights: Loss | None = None
 
-    def step(self, batch: tuple[Tensor, Tensor], step: int, progress: float) -> Tensor:
+    def step(self, batch: Sequence[Tensor], step: int, progress: float) -> Tensor:
         """Learn from ``batch``, and return its loss. Nothing here waits for the device."""
         weights = next(loss for loss in reversed(self.recipe.loss) if loss.start <= progress)
         if weights is not self._weights:
             self._weights = weights
-            self._compute: Callable[..., Tensor] = functools.partial(self._gradients, weights)
+            self._learn: Callable[..., Tensor] = functools.partial(self._update, weights)
             if self._graphed:
-                self._compute = acceleration.GraphedGradients(self._compute)
-        loss = self._compute(*batch)
-
-        settings = self.recipe.optimizer
-        if settings.clip:
-            for optimizer in self.optimizers:
-                self.scaler.unscale_(optimizer)
-            nn.utils.clip_grad_norm_(self.parameters.values(), settings.clip, foreach=True)
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = learning_rate(settings, progress)
-            self.scaler.step(optimizer)
-        self.scaler.update()
+                self._learn = acceleration.GraphedStep(self._learn)
+        self.rate.fill_(learning_rate(self.recipe.optimizer, progress))
+        loss = self._learn(*batch)
         # A young average forgets faster, or it would remember the random start.
-        decay = min(settings.average, (1 + step) / (10 + step))
+        decay = min(self.recipe.optimizer.average, (1 + step) / (10 + step))
         torch._foreach_lerp_(self._averaged, self._current, 1 - decay)
         return loss
 
@@ -107,23 +110,43 @@ class Learner:
     def _owner(self, parameter: Tensor) -> torch.optim.Optimizer:
         return self.optimizers[-1 if suits_muon(parameter) else 0]
 
-    def _build_objective(self, restorer: Restorer) -> nn.Module:
-        trained = Restorer(self.network, restorer.domain, residual=restorer.residual)
-        if isinstance(self.network, DegradationEncoder):
-            objective: nn.Module = TripletObjective(trained, self.recipe.equalise)
-        else:
-            objective = RestorationObjective(trained, self.recipe.loss, self.recipe.vgg_weights)
-        objective.to(self.device)
-        if self.accelerator.num_processes == 1:
-            return objective
-        return self.accelerator.prepare_model(objective)
+    def _build_optimizers(self) -> list[torch.optim.Optimizer]:
+        """AdamW, and after it Muon if that has anything to train."""
+        settings, parameters = self.recipe.optimizer, self.parameters.values()
+        matrices = [p for p in parameters if settings.muon and suits_muon(p)]
+        rest = [p for p in parameters if not (settings.muon and suits_muon(p))]
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in rest if p.ndim > 1]},
+            {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0},
+        ]
+        decay = settings.weight_decay
+        adam = torch.optim.AdamW(
+            groups,
+            self.rate,
+            settings.betas,
+            weight_decay=decay,
+            capturable=self._graphed,
+            fused=True,
+        )
+        return [adam, Muon(matrices, self.rate, decay, self.dtype)] if matrices else [adam]
 
-    def _gradients(self, weights: Loss, *batch: Tensor) -> Tensor:
+    def _update(self, weights: Loss, *batch: Tensor) -> Tensor:
+        loss = self._gradients(weights, batch)
+        if clip := self.recipe.optimizer.clip:
+            for optimizer in self.optimizers:
+                self.scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(self.parameters.values(), clip)
+        for optimizer in self.optimizers:
+            self.scaler.step(optimizer)
+        self.scaler.update()
+        return loss
+
+    def _gradients(self, weights: Loss, batch: Sequence[Tensor]) -> Tensor:
         self.network.zero_grad()
         parts, losses = self.recipe.accumulate, []
         mixed = self.dtype != torch.float32
         for number, part in enumerate(zip(*(x.chunk(parts) for x in batch), strict=True), 1):
-            with self.accelerator.no_sync(self.objective) if number < parts else nullcontext():
+            with self._unshared() if number < parts else nullcontext():
                 with torch.autocast(self.device.type, self.dtype, mixed, cache_enabled=False):
                     loss = self.objective(weights, *part) / parts
                 self.scaler.scale(loss).backward()
@@ -131,19 +154,13 @@ class Learner:
         return torch.stack(losses).sum()
 
 
-def _optimizers(
-    parameters: Sequence[Tensor], settings: Optimizer, dtype: torch.dtype
-) -> list[torch.optim.Optimizer]:
-    """AdamW, and after it Muon if that has anything to train."""
-    matrices = [p for p in parameters if settings.muon and suits_muon(p)]
-    rest = [p for p in parameters if not (settings.muon and suits_muon(p))]
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in rest if p.ndim > 1]},
-        {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0},
-    ]
-    decay = settings.weight_decay
-    adam = torch.optim.AdamW(groups, betas=settings.betas, weight_decay=decay, fused=True)
-    return [adam, Muon(matrices, decay, dtype)] if matrices else [adam]
+def _set_training_mode(network: nn.Module) -> None:
+    """Training mode, except that a frozen encoder keeps its BatchNorm statistics."""
+    network.train()
+    for part in network.modules():
+        frozen = not any(parameter.requires_grad for parameter in part.parameters())
+        if isinstance(part, DegradationEncoder) and frozen:
+            part.eval()
 
 
 def _floats(network: nn.Module) -> list[Tensor]:

@@ -1,4 +1,4 @@
-"""The papers' losses, and the two objectives that are built from them."""
+"""The papers' losses, and their weighted sum."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,12 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udclib.evaluation import VGG16Features, psnr, ssim
-from udclib.isp import encode
-from udclib.panels import Dehazer
-from udclib.training.model import encoder_of
 from udclib.training.recipe import Loss
-from udclib.training.representations import equalise_colours
-from udclib.zoo import Restorer
 
 _PSNR_FLOOR = 1e-5
 _WHITE = 0.995
@@ -57,50 +52,31 @@ def symmetric_triplet_loss(embeddings: Tensor, margin: float = 1.0) -> Tensor:
     return F.relu(same_panel - other_panel + margin).sum(1).mean()
 
 
-class RestorationObjective(nn.Module):
-    """The weighted losses of a restorer on crops. NaN in a target marks a pixel to leave out."""
+class ImageLoss(nn.Module):
+    """A recipe's ``[[loss]]`` tables. NaN in a target marks a pixel to leave out."""
 
-    def __init__(self, restorer: Restorer, stages: Sequence[Loss], vgg_weights: str | None) -> None:
+    def __init__(self, tables: Sequence[Loss], vgg_weights: str | None = None) -> None:
         super().__init__()
-        self.restorer = restorer
-        if any(stage.perceptual for stage in stages):
+        if any(table.perceptual for table in tables):
             self.perceptual = PerceptualLoss(vgg_weights)
 
-    def forward(self, weights: Loss, prepared: Tensor, target: Tensor) -> Tensor:
+    def forward(
+        self,
+        weights: Loss,
+        output: Tensor,
+        target: Tensor,
+        shown: Callable[[Tensor], Tensor] = lambda image: image,
+    ) -> Tensor:
+        """The weighted sum of the terms, each taken of what ``shown`` makes of the two batches."""
         left_out = target.isnan()
-        output = self.restorer.refine(prepared).float().masked_fill(left_out, 0)
-        target = target.masked_fill(left_out, 0)
+        output, target = output.float().masked_fill(left_out, 0), target.masked_fill(left_out, 0)
         if weights.clipped:
             output = torch.where(target >= _WHITE, output.clamp(max=1), output)
-        if isinstance(self.restorer.network, Dehazer):
-            # It works in linear light, but shadows matter as much as they show. Blur and noise
-            # are not its task.
-            output, target = (encode(F.avg_pool2d(x, 2), "srgb") for x in (output, target))
+        output, target = shown(output), shown(target)
         terms: list[tuple[float, Callable[[Tensor, Tensor], Tensor]]]
         terms = [(weights.l1, F.l1_loss), (weights.l2, F.mse_loss)]
         terms += [(weights.psnr, psnr_loss), (weights.ssim, ssim_loss)]
         if weights.perceptual:
             terms.append((weights.perceptual, self.perceptual))
-        return torch.stack(
-            [weight * term(output, target) for weight, term in terms if weight]
-        ).sum()
-
-
-class TripletObjective(nn.Module):
-    """The triplet loss of an encoder. Crops come in pairs of positions, once for each panel."""
-
-    def __init__(self, restorer: Restorer, equalise: bool) -> None:
-        super().__init__()
-        self.restorer, self.equalise = restorer, equalise
-
-    def forward(self, weights: Loss, one_panel: Tensor, other_panel: Tensor) -> Tensor:
-        # One batch for both panels, or BatchNorm would remove what tells them apart.
-        crops = torch.stack([one_panel, other_panel], 1).flatten(0, 1)
-        if self.equalise:
-            exchanged = equalise_colours(
-                crops, torch.stack([other_panel, one_panel], 1).flatten(0, 1)
-            )
-            kind = (torch.arange(len(crops), device=crops.device) // 4 % 3)[:, None, None, None]
-            crops = crops.where(kind == 0, exchanged.where(kind == 1, equalise_colours(crops)))
-        embeddings = encoder_of(self.restorer).project(self.restorer.refine(crops))
-        return symmetric_triplet_loss(embeddings.float().unflatten(0, (-1, 2, 2)))
+        values = [weight * term(output, target) for weight, term in terms if weight]
+        return torch.stack(values).sum()

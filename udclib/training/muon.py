@@ -23,31 +23,31 @@ class Muon(torch.optim.Optimizer):
     """Its steps are scaled to the size of AdamW's, so that the two can share a learning rate."""
 
     def __init__(
-        self, parameters: Iterable[Tensor], weight_decay: float, dtype: torch.dtype
+        self, parameters: Iterable[Tensor], rate: Tensor, weight_decay: float, dtype: torch.dtype
     ) -> None:
-        super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
+        super().__init__(parameters, {})
+        self.rate, self.weight_decay = rate, weight_decay
         self.dtype = torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         """Move every parameter that has a gradient."""
-        group, by_shape = self.param_groups[0], defaultdict(list)
-        for parameter in group["params"]:
+        by_shape = defaultdict(list)
+        for parameter in self.param_groups[0]["params"]:
             if parameter.grad is not None:
                 by_shape[parameter.shape].append(parameter)
-        for parameters in by_shape.values():
-            directions = []
-            for parameter in parameters:
-                state = self.state[parameter]
-                if not state:
-                    state["exp_avg"] = torch.zeros_like(parameter)
-                average = state["exp_avg"].lerp_(parameter.grad, 1 - _MOMENTUM)
-                directions.append(parameter.grad.lerp(average, _MOMENTUM).flatten(1))
-            steps = _orthogonalised(torch.stack(directions).to(self.dtype))
-            rate = group["lr"] * 0.2 * max(steps.shape[1:]) ** 0.5
-            for parameter, step in zip(parameters, steps, strict=True):
-                parameter.mul_(1 - group["lr"] * group["weight_decay"])
-                parameter.add_(step.reshape(parameter.shape), alpha=-rate)
+                if not self.state[parameter]:
+                    self.state[parameter]["exp_avg"] = torch.zeros_like(parameter)
+        for shape, parameters in by_shape.items():
+            gradients = [parameter.grad for parameter in parameters]
+            averages = [self.state[parameter]["exp_avg"] for parameter in parameters]
+            torch._foreach_lerp_(averages, gradients, 1 - _MOMENTUM)
+            directions = torch.stack(torch._foreach_lerp(gradients, averages, _MOMENTUM))
+            steps = _orthogonalised(directions.flatten(2).to(self.dtype)).float()
+            steps *= self.rate * (0.2 * max(steps.shape[1:]) ** 0.5)
+            if self.weight_decay:
+                torch._foreach_mul_(parameters, 1 - self.rate * self.weight_decay)
+            torch._foreach_sub_(parameters, steps.reshape(-1, *shape).unbind())
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:

@@ -5,21 +5,15 @@ from typing import Annotated, Any, Literal
 
 from udclib.datasets import Layout, Split
 from udclib.errors import UDCError
-from udclib.isp import CFA, Domain, Encoding
+from udclib.isp import CFA, Domain
 from udclib.schema import Range
+from udclib.training.simulated_table import Simulated
+from udclib.training.source_table import Share, Source
 
 _MAX_STEP_PIXELS = 128_000_000
 
-Share = Annotated[float, Range(0, 1)]
 Weight = Annotated[float, Range(0, 1e6)]
-Side = Annotated[int, Range(16, 8192)]
-Factor = Annotated[float, Range(1 / 16, 16)]
-Scale = Annotated[float, Range(0.01, 8)]
-Shrink = Annotated[float, Range(1, 16)]
-Sigma = Annotated[float, Range(0, 4)]
 Beta = Annotated[float, Range(0, 0.9999)]
-Stops = Annotated[float, Range(-12, 12)]
-Quality = Annotated[int, Range(1, 100)]
 Column = Annotated[int, Range(0, 1 << 20)]
 
 
@@ -27,8 +21,8 @@ Column = Annotated[int, Range(0, 1 << 20)]
 class Model:
     """``[model]``: what is trained. Whatever is left out comes from ``start``.
 
-    :param network: ``"dreudc"``, ``"sgsformer"``, ``"dehazer"``, or ``"encoder"`` for the triplet
-        stage.
+    :param network: ``"dreudc"`` or ``"sgsformer"``; a stage, such as ``"dehazer"``; or
+        ``"encoder"`` for the triplet loss.
     :param config: The arguments of the network's class.
     :param start: A checkpoint to fine-tune: anything that ``load_pretrained`` opens. A ``config``
         with fewer blocks takes the first ones of each stage, and a raw DREUDC may become RGB.
@@ -37,6 +31,8 @@ class Model:
     :param panel: The panel that pre-compensation undoes, or ``"none"``.
     :param dehazer: A dehazer's run or a checkpoint that holds one, or ``"none"``. It takes the
         place of the panel's veil. A new ``panel`` drops the one of ``start``.
+    :param stages: The learned stages to put in front, in order. Each entry is a run or a
+        checkpoint, for all of its own, or has a kind added: ``"dreudc-blind:dehazer"``.
     :param encoder: A triplet run, whose encoder DREUDC takes, or ``"none"``.
     :param freeze_encoder: By default an encoder is frozen if it has been trained before.
     """
@@ -50,34 +46,11 @@ class Model:
     encoder: str | None = None
     freeze_encoder: bool | None = None
     dehazer: str | None = None
+    stages: Annotated[tuple[str, ...] | None, Range(0, 8)] = None
 
     def __post_init__(self) -> None:
-        if self.network is None and (self.start is None or self.config):
-            raise UDCError("[model] needs a network, or a start without a config.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Source:
-    """What both kinds of data have.
-
-    :param weight: Its part in the mixture.
-    :param only: Use just the files with these stems; ``*`` and ``?`` are wildcards.
-    :param leave_out: Never use the files with these stems.
-    :param encoding: How RGB files store light. By default a simulated one follows its panel, and a
-        real one its colour tag or else the model.
-    :param pool: Whole frames that are held at once. By default they take about 1 GB.
-    :param reuse: How often a pixel is cropped, on average, before its frame is replaced.
-    :param augment: ``"flips"``, or ``"turns"`` for quarter turns too. Both change the direction of
-        a panel's blur, so use them only if it has none.
-    """
-
-    weight: Annotated[float, Range(1e-6, 1e6)] = 1.0
-    only: tuple[str, ...] = ()
-    leave_out: tuple[str, ...] = ()
-    encoding: Encoding | None = None
-    pool: Annotated[int | None, Range(1, 100_000)] = None
-    reuse: Annotated[float, Range(0.01, 1e6)] = 4.0
-    augment: Literal["none", "flips", "turns"] = "none"
+        if self.network is None and self.config:
+            raise UDCError("model.config needs model.network, whose arguments it holds.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,64 +79,6 @@ class Pairs(Source):
     packing: str | None = None
     held_out: dict[str, tuple[Column, Column]] = field(default_factory=dict)
     masks: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Simulated(Source):
-    """``[[simulated]]``: clean photos, degraded as whole frames. A pair of numbers is a range.
-
-    :param panels: Profiles, panel files or ``"random"``. Each frame draws one of them, and a panel
-        from its family. The triplet stage draws two.
-    :param photos: Folders of clean photos and HDR panoramas.
-    :param frame: Height and width. By default the panel's own, or else 512 x 512.
-    :param panel_scale: Replaces the ``scale`` of a range of panels, so that a small frame can stand
-        for the thumbnail of a large one.
-    :param tile: Fill a frame with different scenes of this size, rather than enlarge one photo.
-    :param vary: Vary the scenes' exposure, contrast, saturation and white balance.
-    :param exposure: Stops by which a scene is then brightened.
-    :param gamma: The power to which its linear light is raised.
-    :param soften: The standard deviation, in pixels, of the lens's own blur, which the ground
-        truth has too.
-    :param swap_share: The share of scenes whose colour channels are shuffled.
-    :param lights_share: The share of photos that get lights far above the clipping level. With 0,
-        panoramas are not used either.
-    :param clean_share: The share of frames that are not degraded at all.
-    :param raw_share: The share of frames that reach a raw model as the sensor's mosaic. The rest
-        pass through an 8-bit RGB file, and are mosaicked again.
-    :param shoulder_share: The share of those files whose highlights roll off, by x / (x + 0.25), as
-        a phone's do. They are still taken to be in the plain encoding.
-    :param jpeg_share: The share of those files that are JPEGs, of ``jpeg_quality``.
-    :param shrink: The factor by which such a file and its target are made smaller.
-    :param keep_white: Make the target white wherever the capture is saturated. The scene is lost
-        there, and a network that is asked for it learns to paint lamps grey.
-    :param kept_flare: The share of the flare of lights above white that stays in the target. Their
-        strength must be guessed, and a network that aims at none rings them with dark blotches.
-    :param kept_wider: The base's error, blurred by this many pixels, stays in the target. A crop
-        holds no evidence of such errors, so a network would guess them from the scene's colours.
-    :param frames: In validation, the number of frames.
-    """
-
-    panels: Annotated[tuple[str, ...], Range(1, 100)]
-    photos: Annotated[tuple[str, ...], Range(1, 100)] = ("photos",)
-    frame: tuple[Side, Side] | None = None
-    panel_scale: tuple[Scale, Scale] | None = None
-    tile: tuple[Side, Side] | None = None
-    vary: bool = True
-    exposure: tuple[Stops, Stops] = (0.0, 0.0)
-    gamma: tuple[Factor, Factor] = (1.0, 1.0)
-    soften: tuple[Sigma, Sigma] = (0.0, 0.0)
-    swap_share: Share = 0.0
-    lights_share: Share = 0.0
-    clean_share: Share = 0.0
-    raw_share: Share = 0.0
-    shoulder_share: Share = 0.0
-    jpeg_share: Share = 0.0
-    jpeg_quality: tuple[Quality, Quality] = (75, 98)
-    shrink: tuple[Shrink, Shrink] = (1.0, 1.0)
-    keep_white: bool = False
-    kept_flare: Share = 0.0
-    kept_wider: Annotated[float | None, Range(1, 1024)] = None
-    frames: Annotated[int, Range(1, 1000)] = 8
 
 
 @dataclass(frozen=True)
@@ -224,8 +139,8 @@ class Speed:
 
     :param precision: ``"auto"`` is bf16 on a GPU or CPU that has it, and else fp32.
     :param compile: Compile the network's blocks, each kind and size once.
-    :param cuda_graph: Replay each step as one CUDA graph, when one process trains on a GPU
-        without accumulation.
+    :param cuda_graph: Replay each step as one CUDA graph, when one process trains on a GPU in
+        bf16 or fp32.
     """
 
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
@@ -247,7 +162,7 @@ class Recipe:
     :param vgg_weights: A local file for the perceptual loss, in place of the download.
     """
 
-    model: Model
+    model: Model = field(default_factory=Model)
     steps: Annotated[int | None, Range(1, 1e9)] = None
     minutes: Annotated[float | None, Range(0.001, 1e6)] = None
     seed: Annotated[int, Range(0, 2**32 - 1)] = 0
@@ -267,12 +182,14 @@ class Recipe:
     def __post_init__(self) -> None:
         if self.steps is None and self.minutes is None:
             raise UDCError("A recipe needs a budget: steps or minutes.")
-        if not (self.pairs or self.simulated):
-            raise UDCError("A recipe needs data: [[pairs]] or [[simulated]].")
         if self.crop % 2:
             raise UDCError(f"crop must be even, to keep the Bayer phase, not {self.crop}.")
-        if self.batch * self.accumulate * self.crop**2 > _MAX_STEP_PIXELS:
+        if self.crops_per_step() * self.crop**2 > _MAX_STEP_PIXELS:
             raise UDCError(f"batch x accumulate x crop x crop is over {_MAX_STEP_PIXELS:,} pixels.")
         starts = [loss.start for loss in self.loss]
         if starts[:1] != [0] or starts != sorted(set(starts)):
             raise UDCError(f"The starts of [[loss]] must rise from 0, not be {starts}.")
+
+    def crops_per_step(self, processes: int = 1) -> int:
+        """The crops behind one change of the weights."""
+        return self.batch * self.accumulate * processes

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from udclib.errors import UDCError
+from udclib.messages import tell
 from udclib.schema import parse
+from udclib.training.migration import drop_removed_keys
 from udclib.training.recipe import Recipe
 
 _PACKAGED = Path(__file__).with_name("recipes")
@@ -40,6 +42,8 @@ def load_recipe(source: RecipeSource, overrides: Mapping[str, Any] | None = None
         table, where = _read(_find(os.fspath(source), Path()), _MAX_DEPTH), os.fspath(source)
     for key, value in (overrides or {}).items():
         table = _replace(table, key.split("."), value, key)
+    if removed := drop_removed_keys(table):
+        tell(f"{where}: going on without {', '.join(removed)}, which udclib no longer has.")
     return parse(Recipe, table, where)
 
 

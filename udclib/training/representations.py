@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udclib.atomic import atomic_file, refuse_existing
+from udclib.atomic import atomic_file, check_writable
 from udclib.datasets import PairSet
 from udclib.errors import UDCError, import_extra
 from udclib.isp import pack, unpack
+from udclib.models.spec import CHANNELS
 from udclib.training.data.frames import prepare_capture
 from udclib.training.model import encoder_of
 from udclib.zoo import Restorer
@@ -48,7 +49,7 @@ def equalise_colours(crops: Tensor, like: Tensor | None = None) -> Tensor:
 def represent(restorer: Restorer, crops: Tensor) -> np.ndarray:
     """The representations (N x D) of N crops of prepared frames."""
     encoder = encoder_of(restorer)
-    images = crops[:, : 1 if restorer.takes_mosaic else 3].to(next(encoder.parameters()).device)
+    images = crops[:, : CHANNELS[restorer.network_spec.input]].to(next(encoder.parameters()).device)
     return torch.cat([encoder(batch) for batch in images.split(_BATCH)]).cpu().numpy()
 
 
@@ -79,7 +80,7 @@ def plot_tsne(
     groups: Mapping[str, np.ndarray], output: str | os.PathLike[str], overwrite: bool = False
 ) -> None:
     """Draw the t-SNE of named groups of representations (each N x D) to a PNG, SVG or PDF file."""
-    refuse_existing(output, overwrite)
+    check_writable(output, overwrite)
     kind = Path(output).suffix.lower()
     if kind not in (".png", ".svg", ".pdf"):
         raise UDCError(f"{output} must end in .png, .svg or .pdf.")
@@ -89,9 +90,7 @@ def plot_tsne(
     tsne = import_extra("sklearn.manifold", "eval").TSNE
     places = tsne(perplexity=min(30, len(points) / 3), random_state=0).fit_transform(points)
 
-    from matplotlib.figure import Figure
-
-    figure = Figure((5, 5), 150, layout="constrained")
+    figure = import_extra("matplotlib.figure", "eval").Figure((5, 5), 150, layout="constrained")
     axes = figure.subplots()
     ends = np.cumsum([len(group) for group in groups.values()])[:-1]
     parts = (part.T for part in np.split(places, ends))

@@ -1,5 +1,6 @@
 """What a run keeps on disk: its model, and under ``training/`` its state and its logs."""
 
+import contextlib
 import dataclasses
 import importlib.util
 import json
@@ -15,9 +16,13 @@ from torch import Tensor
 from udclib.atomic import atomic_file
 from udclib.errors import UDCError
 from udclib.schema import Range, parse
-from udclib.training.recipe import Recipe, Share
+from udclib.training.migration import drop_removed_keys, with_earlier_defaults
+from udclib.training.recipe import Recipe
+from udclib.training.source_table import Share
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# How the batch is split and computed, and how long it takes, may change between machines.
+_FREE_KEYS = ("batch", "accumulate", "speed", "checkpoints", "vgg_weights", "minutes")
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,9 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class _Header:
+class Header:
+    """All of a run's state but its tensors."""
+
     format_version: int
     recipe: Recipe
     crops_per_step: int
@@ -47,22 +54,13 @@ class _Header:
 class RunFolder:
     """Reads and writes the state of one run: tensors and a JSON header in one safetensors file."""
 
-    def __init__(self, path: Path, recipe: Recipe, crops_per_step: int) -> None:
-        self.path, self.recipe, self.crops_per_step = path, recipe, crops_per_step
-        self.state_file = path / "training" / "state.safetensors"
-        self.history_file = path / "training" / "history.json"
-        self.events = path / "training" / "tensorboard"
+    def __init__(self, path: Path) -> None:
+        self.path, self.training = path, path / "training"
+        self.state_file = self.training / "state.safetensors"
         self._writer: Any = None
 
-    def clear(self) -> None:
-        """Remove the state and the logs of an earlier run."""
-        if self.state_file.exists():
-            self.state_file.unlink()
-        shutil.rmtree(self.events, ignore_errors=True)
-
-    def save(self, tensors: dict[str, Tensor], history: list[Checkpoint]) -> None:
+    def save(self, tensors: dict[str, Tensor], header: Header) -> None:
         """Replace the state, all at once."""
-        header = _Header(FORMAT_VERSION, self.recipe, self.crops_per_step, tuple(history))
         plain = dataclasses.asdict(header)
         tensors = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
         with atomic_file(self.state_file) as draft:
@@ -70,37 +68,51 @@ class RunFolder:
                 save_file(tensors, draft, {"udclib": json.dumps(plain)})
             except SafetensorError as error:
                 raise OSError(str(error)) from error
-        with atomic_file(self.history_file) as draft:
+        with atomic_file(self.training / "history.json") as draft:
             draft.write_text(json.dumps(plain, indent=1), "utf-8")
 
-    def load(self) -> tuple[dict[str, Tensor], list[Checkpoint]]:
-        """The saved tensors and history, if this recipe continues the saved one."""
+    def load(self) -> tuple[dict[str, Tensor], Header]:
+        """The saved tensors and header, of any format so far."""
         try:
             with safe_open(self.state_file, "pt") as file:
                 plain = json.loads(file.metadata()["udclib"])
-                tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+                # Copies, since Windows cannot replace a file of which a tensor is still a view.
+                tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
             newer = plain["format_version"] > FORMAT_VERSION
+            drop_removed_keys(plain["recipe"])
         except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
             raise UDCError(f"{self.state_file} is not a training state: {error}") from error
         if newer:
             raise UDCError(f"{self.state_file} needs a newer udclib: pip install --upgrade udclib")
-        header = parse(_Header, plain, str(self.state_file))
-        # How the batch is split and computed may change from one machine to the next.
+        return tensors, parse(Header, plain, str(self.state_file))
+
+    def continued(self, stored: Header, recipe: Recipe, crops_per_step: int) -> Recipe:
+        """The recipe to go on with. One that describes another run is refused."""
+        recipe = with_earlier_defaults(recipe, stored.recipe)
         changed = [
             key
-            for key, value in vars(header.recipe).items()
-            if key not in ("batch", "accumulate", "speed", "checkpoints", "vgg_weights")
-            and json.dumps(value, default=vars, sort_keys=True)
-            != json.dumps(getattr(self.recipe, key), default=vars, sort_keys=True)
+            for key, value in vars(stored.recipe).items()
+            if key not in _FREE_KEYS and _text(value) != _text(vars(recipe)[key])
         ]
-        if header.crops_per_step != self.crops_per_step:
-            changed.append(f"batch x accumulate x processes (it was {header.crops_per_step})")
+        if stored.crops_per_step != crops_per_step:
+            changed.append(f"batch x accumulate x processes (it was {stored.crops_per_step})")
         if changed:
             raise UDCError(
                 f"The run in {self.path} had other settings: {', '.join(changed)}. To train on "
                 "with new ones, name it as model.start and choose another output."
             )
-        return tensors, list(header.history)
+        return recipe
+
+    def clear(self) -> None:
+        """Remove the state and the logs of an earlier run."""
+        self.state_file.unlink(missing_ok=True)
+        shutil.rmtree(self.training / "tensorboard", ignore_errors=True)
+
+    def remove_if_empty(self) -> None:
+        """Leave nothing of a run that was refused."""
+        with contextlib.suppress(OSError):
+            self.training.rmdir()
+            self.path.rmdir()
 
     def log(self, step: int, values: dict[str, float]) -> None:
         """Add points to the TensorBoard curves, if TensorBoard is installed."""
@@ -108,7 +120,7 @@ class RunFolder:
             from torch.utils.tensorboard import SummaryWriter
 
             # This hides the points that a killed run logged after its last checkpoint.
-            self._writer = SummaryWriter(str(self.events), purge_step=step)
+            self._writer = SummaryWriter(str(self.training / "tensorboard"), purge_step=step)
         for name, value in values.items() if self._writer else ():
             self._writer.add_scalar(name, value, step)
 
@@ -116,3 +128,7 @@ class RunFolder:
         """Finish the logs."""
         if self._writer is not None:
             self._writer.close()
+
+
+def _text(value: object) -> str:
+    return json.dumps(value, default=vars, sort_keys=True)

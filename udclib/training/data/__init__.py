@@ -1,7 +1,6 @@
 """Training data. Whole frames are made on the training device, pooled there, and cropped."""
 
 from udclib.training.data.batches import Batches
-from udclib.training.data.frames import validation_psnr
 from udclib.training.data.sources import Sources
 
-__all__ = ["Batches", "Sources", "validation_psnr"]
+__all__ = ["Batches", "Sources"]

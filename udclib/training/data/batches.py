@@ -59,7 +59,7 @@ class Batches:
 
     def __init__(self, mixture: Mixture, recipe: Recipe, rank: int = 0, processes: int = 1) -> None:
         self.mixture, self.seed, self.crop = mixture, recipe.seed, recipe.crop
-        own = recipe.batch * recipe.accumulate
+        own = recipe.crops_per_step()
         self.total, self.own = own * processes, range(rank * own, (rank + 1) * own)
         weights = np.array([source.settings.weight for source in mixture.sources])
         self.shares = weights / weights.sum()
@@ -75,14 +75,16 @@ class Batches:
         places = (np.arange(self.total) + random.random(self.total)) / self.total
         coins = (random.random((self.total, 3)) < 0.5).tolist()
         corners = random.random((self.total, self.mixture.positions, _TRIES, 2))
+        spot_draws = random.random((self.total, 2)).tolist()
         prepared, targets = [], []
         for index in self.own:
             pool = self.pools[choices[index]]
             frame = pool.pick(step, places[index])
             augment = pool.source.settings.augment
             turn = Turn(*coins[index][: {"none": 0, "flips": 2, "turns": 3}[augment]])
+            spot = _spot(frame, *spot_draws[index])
             for tries in corners[index].tolist():
-                rows, columns = self._window(frame, tries, turn)
+                rows, columns = self._window(frame, tries, turn, spot)
                 prepared.append(turn(frame.prepared[:, rows, columns]))
                 targets.append(turn(frame.target[:, rows, columns]))
         layout = torch.channels_last
@@ -91,19 +93,37 @@ class Batches:
             torch.stack(targets).contiguous(memory_format=layout),
         )
 
-    def _window(self, frame: Frame, tries: list[list[float]], turn: Turn) -> tuple[slice, slice]:
+    def _window(
+        self, frame: Frame, tries: list[list[float]], turn: Turn, spot: list[int] | None
+    ) -> tuple[slice, slice]:
         height, width = frame.target.shape[1:]
         odd_row, odd_column = turn.parities(self.mixture.cfa)
         if height < self.crop + odd_row or width < self.crop + odd_column:
             raise UDCError(f"A frame of {height} x {width} is too small for crop = {self.crop}.")
         for down, across in tries:
-            top, left = self._start(down, height, odd_row), self._start(across, width, odd_column)
+            row, column = (
+                self._anywhere(down, height - odd_row),
+                self._anywhere(across, width - odd_column),
+            )
+            if spot is not None:
+                row, column = spot[0] - int(down * self.crop), spot[1] - int(across * self.crop)
+            top, left = self._inside(row, height, odd_row), self._inside(column, width, odd_column)
             if frame.usable is None or frame.usable[top + self.crop // 2, left + self.crop // 2]:
                 break
         return slice(top, top + self.crop), slice(left, left + self.crop)
 
-    def _start(self, place: float, side: int, odd: int) -> int:
+    def _anywhere(self, place: float, side: int) -> int:
         # Overshooting lets more crops touch the frame's edges, which uniform ones hardly do.
-        room, overshoot = side - self.crop - odd, self.crop // 8
-        start = min(max(int(place * (room + 2 * overshoot + 1)) - overshoot, 0), room)
+        overshoot = self.crop // 8
+        return int(place * (side - self.crop + 2 * overshoot + 1)) - overshoot
+
+    def _inside(self, start: int, side: int, odd: int) -> int:
+        start = min(max(start, 0), side - self.crop - odd)
         return start - start % 2 + odd
+
+
+def _spot(frame: Frame, chance: float, choice: float) -> list[int] | None:
+    """The row and column that a crop is to hold, if any."""
+    if frame.spots is None or not len(frame.spots) or chance >= frame.near_spots:
+        return None
+    return frame.spots[int(choice * len(frame.spots))].tolist()

@@ -11,7 +11,7 @@ from udclib.datasets import Pair
 from udclib.errors import UDCError
 from udclib.evaluation import psnr
 from udclib.isp import Domain
-from udclib.training.recipe import Source
+from udclib.training.source_table import Source
 from udclib.zoo import Restorer
 
 _DEFAULT_POOL_PIXELS = 25_000_000  # at up to ten float32 channels
@@ -27,11 +27,21 @@ class Frame:
     :param target: The ground truth, with NaN where it must not be used. In the triplet stage it is
         the same scene through the other panel, prepared too.
     :param usable: Where the target is not NaN, if it is anywhere: H x W, on the host.
+    :param spots: Rows and columns (N x 2, on the host) of places that matter most, such as lamps.
+    :param near_spots: The share of crops that hold one of the ``spots``, if there are any.
     """
 
     prepared: Tensor
     target: Tensor
     usable: np.ndarray | None = None
+    spots: np.ndarray | None = None
+    near_spots: float = 0.8
+
+    def psnr(self, output: Tensor) -> float:
+        """The score of ``output`` (C x H x W), clipped, on the usable pixels. At most 100 dB."""
+        usable = ~self.target.isnan()
+        output, target = (x[usable].view(1, 1, 1, -1) for x in (output.clamp(0, 1), self.target))
+        return psnr(output, target, eps=1e-10).item()
 
 
 def prepare_capture(restorer: Restorer, pair: Pair) -> Tensor:
@@ -104,12 +114,3 @@ class FramePool:
         if slot not in self._slots or self._slots[slot][0] != number:
             self._slots[slot] = number, self.source.frame(number)
         return self._slots[slot][1]
-
-
-@torch.no_grad()
-def validation_psnr(restorer: Restorer, frame: Frame) -> float:
-    """Restore the whole frame, clip it, and score its usable pixels. At most 100 dB."""
-    output = restorer.refine(frame.prepared[None])[0].clamp(0, 1)
-    usable = ~frame.target.isnan()
-    output, target = (image[usable].view(1, 1, 1, -1) for image in (output, frame.target))
-    return psnr(output, target, eps=1e-10).item()

@@ -19,7 +19,7 @@ from udclib.panels.simulation.family import PanelFamily
 from udclib.panels.simulation.simulator import clipping_level, simulate
 from udclib.training.data.frames import Frame, make_frame
 from udclib.training.data.storing import as_stored
-from udclib.training.recipe import Simulated
+from udclib.training.simulated_table import Simulated
 from udclib.zoo import Restorer
 
 _DEFAULT_FRAME = (512, 512)
@@ -45,7 +45,7 @@ class SimulatedSource:
     ) -> None:
         self.settings, self.restorer, self.scenes = settings, restorer, scenes
         self.families, self.key, self.views = families, key, views
-        self.pixels = math.prod(self._size(families[0].typical())) / math.prod(settings.shrink)
+        self.pixels = math.prod(self._size(families[0].typical()))
 
     def frame(self, number: int) -> Frame:
         frame = make_frame(self.restorer, *self.pairs(number))
@@ -73,14 +73,13 @@ class SimulatedSource:
 
         # The views share all but their panels, so that nothing else can tell them apart.
         raw = self.restorer.domain.kind == "raw" and draws.chance(settings.raw_share)
-        shrink = draws.log_uniform(*settings.shrink)
         quality = round(draws.uniform(*settings.jpeg_quality))
         jpeg = quality if draws.chance(settings.jpeg_share) else None
         if draws.chance(settings.clean_share):
             panels[-1] = _no_panel(panels[-1])
         if raw:
             return [self._raw_pair(scene, panel, generator) for panel in panels]
-        return [self._rgb_pair(scene, panel, generator, shrink, jpeg) for panel in panels]
+        return [self._rgb_pair(scene, panel, generator, jpeg) for panel in panels]
 
     def _size(self, panel: Panel) -> tuple[int, int]:
         return self.settings.frame or panel.frame_size or _DEFAULT_FRAME
@@ -126,7 +125,6 @@ class SimulatedSource:
         scene: Tensor,
         panel: Panel,
         generator: torch.Generator,
-        shrink: float,
         jpeg_quality: int | None,
     ) -> Pair:
         encoding = self.settings.encoding or panel.encoding
@@ -135,9 +133,6 @@ class SimulatedSource:
         clip = clipping_level(curve)
         capture = simulate(scene, panel, clip=clip, generator=generator)
         both = encode(torch.cat([capture, self._wanted(scene, panel).clamp(0, clip)]), curve)
-        if shrink > 1:
-            size = [round(side / shrink) for side in both.shape[2:]]
-            both = F.interpolate(both, size, mode="bicubic", antialias=True).clamp(0, 1)
         truth = _with_white_of(*both.split(1))[0] if self.settings.keep_white else both[1]
         return Pair("simulated", as_stored(both[0], jpeg_quality), truth, encoding=encoding)
 

@@ -13,7 +13,6 @@ from torch import Tensor
 from udclib.datasets import PairSet, open_pairs, with_masks
 from udclib.errors import UDCError
 from udclib.io import list_images
-from udclib.models import DegradationEncoder
 from udclib.panels import load_family
 from udclib.panels.scenes import Scenes
 from udclib.training.data.batches import Mixture
@@ -21,7 +20,9 @@ from udclib.training.data.frames import Frame, FrameSource, pool_size
 from udclib.training.data.paired import PairedSource
 from udclib.training.data.simulated import SimulatedSource
 from udclib.training.inputs import Inputs
-from udclib.training.recipe import Pairs, Recipe, Simulated, Source
+from udclib.training.recipe import Pairs, Recipe
+from udclib.training.simulated_table import Simulated
+from udclib.training.source_table import Source
 from udclib.zoo import Restorer
 
 _DECODING_THREADS = 8
@@ -29,18 +30,31 @@ _TRAINING, _VALIDATION = 1, 2
 
 
 class Sources:
-    """Opens a recipe's data. Each photo is decoded once, whichever sources use it."""
+    """Opens a recipe's data. Each photo is decoded once, whichever sources use it.
+
+    :param restorer: Prepares the captures.
+    :param simulator: Makes the frames of a ``[[simulated]]`` table.
+    :param views: 2 sees each scene through two panels, for the triplet loss.
+    """
 
     def __init__(
-        self, recipe: Recipe, restorer: Restorer, inputs: Inputs, device: torch.device
+        self,
+        recipe: Recipe,
+        restorer: Restorer,
+        inputs: Inputs,
+        device: torch.device,
+        simulator: type[SimulatedSource] = SimulatedSource,
+        views: int = 1,
     ) -> None:
         self.recipe, self.restorer, self.inputs, self.device = recipe, restorer, inputs, device
-        self.views = 2 if isinstance(restorer.network, DegradationEncoder) else 1
+        self.simulator, self.views = simulator, views
         self._decoded = functools.cache(self._decode)
 
     def training(self) -> Mixture:
         """The sources to train on."""
         recipe, restorer = self.recipe, self.restorer
+        if not (recipe.pairs or recipe.simulated):
+            raise UDCError("A recipe needs data: [[pairs]] or [[simulated]].")
         sources: list[FrameSource] = [self._paired(table, False) for table in recipe.pairs]
         for index, table in enumerate(recipe.simulated):
             sources.append(self._simulated(table, (_TRAINING, recipe.seed, index)))
@@ -50,8 +64,6 @@ class Sources:
     def validation(self) -> list[Callable[[], Frame]]:
         """A function for each validation frame. Those that fit in their source's pool are kept."""
         tables = self.recipe.validation
-        if self.views == 2 and (tables.pairs or tables.simulated):
-            raise UDCError("The triplet stage has no validation. Judge it with udclib tsne.")
         counted: list[tuple[FrameSource, int]] = []
         for pairs in tables.pairs:
             source = self._paired(pairs, True)
@@ -98,20 +110,23 @@ class Sources:
         families = [load_family(self.inputs.get(name)) for name in table.panels]
         if table.panel_scale is not None:
             families = [family.at_scale(table.panel_scale) for family in families]
-        photos: list[Path | Tensor] = []
+        photos: list[Path | Tensor | Scenes] = []
         for name in table.photos:
             found = self.inputs.data(name)
             found = list_images(found) if isinstance(found, Path | str) else found
-            photos += [item if isinstance(item, Tensor) else Path(item) for item in found]
+            photos += [item if isinstance(item, Tensor | Scenes) else Path(item) for item in found]
         names = [photo.stem if isinstance(photo, Path) else "" for photo in photos]
         chosen = [photos[index] for index in _choose(names, table, ", ".join(table.photos))]
         with ThreadPoolExecutor(_DECODING_THREADS) as threads:
             parts = list(threads.map(self._decoded, chosen))
         images = [image for part in parts for image in part.images]
         scenes = Scenes(images, [panorama for part in parts for panorama in part.panoramas])
-        return SimulatedSource(table, self.restorer, scenes, families, key, self.views)
+        return self.simulator(table, self.restorer, scenes, families, key, self.views)
 
-    def _decode(self, photo: Path | Tensor) -> Scenes:
+    def _decode(self, photo: Path | Tensor | Scenes) -> Scenes:
+        if isinstance(photo, Scenes):
+            kinds = photo.images, photo.panoramas
+            return Scenes(*([image.to(self.device) for image in kind] for kind in kinds))
         if isinstance(photo, Path):
             return Scenes.load([photo], self.device)
         return Scenes([photo.reshape(1, 3, *photo.shape[-2:]).to(self.device)], [])

@@ -1,1 +1,0 @@
-"""Training the recogniser behind ``restore(image)``: ``python -m udclib.training.recognition``."""

@@ -1,0 +1,70 @@
+"""A recipe's ``[[simulated]]`` table. Removed keys are listed in ``migration.REMOVED_KEYS``."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from udclib.schema import Range
+from udclib.training.source_table import Share, Source
+
+Side = Annotated[int, Range(16, 8192)]
+Factor = Annotated[float, Range(1 / 16, 16)]
+Scale = Annotated[float, Range(0.01, 8)]
+Sigma = Annotated[float, Range(0, 4)]
+Stops = Annotated[float, Range(-12, 12)]
+Quality = Annotated[int, Range(1, 100)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simulated(Source):
+    """``[[simulated]]``: clean photos, degraded as whole frames. A pair of numbers is a range.
+
+    :param panels: Profiles, panel files or ``"random"``. Each frame draws one of them, and a panel
+        from its family. The triplet stage draws two.
+    :param photos: Folders of clean photos and HDR panoramas.
+    :param frame: Height and width. By default the panel's own, or else 512 x 512.
+    :param panel_scale: Replaces the ``scale`` of a range of panels, so that a small frame can stand
+        for the thumbnail of a large one.
+    :param tile: Fill a frame with different scenes of this size, rather than enlarge one photo.
+    :param vary: Vary the scenes' exposure, contrast, saturation and white balance.
+    :param exposure: Stops by which a scene is then brightened.
+    :param gamma: The power to which its linear light is raised.
+    :param soften: The standard deviation, in pixels, of the lens's own blur, which the ground
+        truth has too.
+    :param swap_share: The share of scenes whose colour channels are shuffled.
+    :param lights_share: The share of photos that get lights far above the clipping level. With 0,
+        panoramas are not used either.
+    :param clean_share: The share of frames that are not degraded at all.
+    :param raw_share: The share of frames that reach a raw model as the sensor's mosaic. The rest
+        pass through an 8-bit RGB file, and are mosaicked again.
+    :param shoulder_share: The share of those files whose highlights roll off, by x / (x + 0.25), as
+        a phone's do. They are still taken to be in the plain encoding.
+    :param jpeg_share: The share of those files that are JPEGs, of ``jpeg_quality``.
+    :param keep_white: Make the target white wherever the capture is saturated. The scene is lost
+        there, and a network that is asked for it learns to paint lamps grey.
+    :param kept_flare: The share of the flare of lights above white that stays in the target. Their
+        strength must be guessed, and a network that aims at none rings them with dark blotches.
+    :param kept_wider: The base's error, blurred by this many pixels, stays in the target. A crop
+        holds no evidence of such errors, so a network would guess them from the scene's colours.
+    :param frames: In validation, the number of frames.
+    """
+
+    panels: Annotated[tuple[str, ...], Range(1, 100)]
+    photos: Annotated[tuple[str, ...], Range(1, 100)] = ("photos",)
+    frame: tuple[Side, Side] | None = None
+    panel_scale: tuple[Scale, Scale] | None = None
+    tile: tuple[Side, Side] | None = None
+    vary: bool = True
+    exposure: tuple[Stops, Stops] = (0.0, 0.0)
+    gamma: tuple[Factor, Factor] = (1.0, 1.0)
+    soften: tuple[Sigma, Sigma] = (0.0, 0.0)
+    swap_share: Share = 0.0
+    lights_share: Share = 0.0
+    clean_share: Share = 0.0
+    raw_share: Share = 0.0
+    shoulder_share: Share = 0.0
+    jpeg_share: Share = 0.0
+    jpeg_quality: tuple[Quality, Quality] = (75, 98)
+    keep_white: bool = False
+    kept_flare: Share = 0.0
+    kept_wider: Annotated[float | None, Range(1, 1024)] = None
+    frames: Annotated[int, Range(1, 1000)] = 8
