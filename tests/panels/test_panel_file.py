@@ -34,7 +34,7 @@ def test_a_profile_says_what_was_measured_and_survives_a_file(name, tmp_path):
 
 def test_a_newer_format_and_other_files_are_refused_with_the_cause(tmp_path):
     settings, tensors = panel_to_data(KNOWN)
-    header = {"udclib_panel": json.dumps(settings | {"format_version": 2})}
+    header = {"udclib_panel": json.dumps(settings | {"format_version": 3})}
     safetensors.torch.save_file(tensors, tmp_path / "newer", header)
     safetensors.torch.save_file(tensors, tmp_path / "weights")
     (tmp_path / "text").write_text("a panel")

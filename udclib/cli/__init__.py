@@ -16,7 +16,6 @@ COMMANDS = (
     "models",
     "export",
     "publish",
-    "publish-zoo",
     "calibrate",
     "adapt",
     "psf",

@@ -2,9 +2,10 @@
 
 import os
 from dataclasses import dataclass, field, replace
-from typing import Annotated
+from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from udclib.errors import UDCError
@@ -13,16 +14,13 @@ from udclib.panels.bending import Bending, extend
 from udclib.panels.convolution import convolve
 from udclib.panels.detail import Detail
 from udclib.panels.noise import Noise
+from udclib.panels.panel_format import Crosstalk, write_fields
 from udclib.panels.patterns import Patterns
-from udclib.panels.veil import Spread, Veil
-from udclib.schema import Range
+from udclib.panels.veil import Spread, Veil, with_wings
 
 _NEAR = (96, 96, 96, 96)  # pixels for which a scene is taken to go on as it is at the edges
 
-Share = Annotated[float, Range(-1, 2)]
-Crosstalk = tuple[
-    tuple[Share, Share, Share], tuple[Share, Share, Share], tuple[Share, Share, Share]
-]
+_FINEST_CELL = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +50,11 @@ class Panel:
         detail: How much fine detail this camera's scenes hold, which regularises the inverse.
         description: What was measured, from which data, and what was assumed.
         white_balance: The gains for this camera's mosaics, if they come without any.
+        filter_reach: For a wide core, which holds far diffraction orders: how many pixels from its
+            centre pre-compensation's filter undoes. The rest is undone with the veil, and sees the
+            ``surround`` as the veil does.
+        follows_noise: Pre-compensation measures each frame's noise, and smooths more where there
+            is more than ``noise``.
     """
 
     core: Tensor
@@ -67,6 +70,8 @@ class Panel:
     detail: Detail = field(default_factory=Detail)
     description: str = ""
     white_balance: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    filter_reach: int | None = None
+    follows_noise: bool = False
 
     def __post_init__(self) -> None:
         shape = tuple(self.core.shape)
@@ -80,6 +85,20 @@ class Panel:
         """The share of red, green and blue light that reaches the frame's centre."""
         sharp = self.core.sum((1, 2))
         return sharp if self.veil is None else sharp * (1 + self.veil.total(self.frame_size))
+
+    @cached_property
+    def narrowed(self) -> "Panel":
+        """Nearly the same panel, with what lies beyond ``filter_reach`` moved into the veil."""
+        if self.filter_reach is None:
+            return self
+        y, x = (min(self.filter_reach - side // 2, 0) for side in self.core.shape[1:])
+        if not (y or x):
+            return self
+        core = F.pad(self.core, (x, x, y, y))
+        wings = self.core - F.pad(core, (-x, -x, -y, -y))
+        cell = max(self.veil.cell // 2 if self.veil else 0, _FINEST_CELL)
+        veil = with_wings(self.veil, core, wings, cell)
+        return replace(self, core=core, veil=veil, filter_reach=None)
 
     def to(self, device: torch.device | str) -> "Panel":
         """The same panel on another device."""
@@ -100,12 +119,18 @@ class Panel:
 
     def blur(self, scene: Tensor) -> Tensor:
         """Apply the whole PSF to linear light, B x 3 x H x W."""
-        sharp = convolve(self.mix(scene), self.core)
+        sharp = self.through_core(self.mix(scene))
         if self.veil is None:
             return sharp
         cells = self.veil.to_cells(sharp)
         haze = self.haze(cells, scene.shape[-2:] == self.frame_size)
         return self.veil.to_pixels(haze(cells), sharp).add_(sharp)
+
+    def through_core(self, light: Tensor) -> Tensor:
+        """Convolve B x 3 x H x W with the core."""
+        if self.filter_reach is None or not self.surround or light.shape[-2:] != self.frame_size:
+            return convolve(light, self.core)
+        return convolve(light, self.core, self.surround)
 
     def expose(self, scene: Tensor) -> Tensor:
         """The capture of linear light (B x 3 x H x W) before noise and clipping."""
@@ -143,9 +168,7 @@ class Panel:
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a panel file, which `load_panel` opens."""
-        from udclib.panels.panel_file import write_panel  # it builds on this class
-
-        write_panel(self, path, overwrite)
+        write_fields(vars(self), path, overwrite)
 
 
 def _regional_mean(cells: Tensor) -> Tensor:

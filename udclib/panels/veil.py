@@ -13,6 +13,9 @@ from udclib.panels.enlarging import enlarge
 
 Spread = Callable[[Tensor], Tensor]
 
+_WINGS_SOFTNESS = 0.2  # of binning a kernel into cells, and the image into cells and back
+_WINGS_TERMS = 24
+
 
 @dataclass(frozen=True, eq=False)
 class Veil:
@@ -107,6 +110,47 @@ class Veil:
         down = toeplitz(self.vertical, like.shape[-2])
         along = toeplitz(self.horizontal, like.shape[-1]).mT
         return lambda cells: (down @ cells.unsqueeze(2) @ along).sum(2)
+
+
+def resample_kernel(kernel: Tensor, old: int, new: int, reach: tuple[int, int]) -> Tensor:
+    """A centred kernel with a value every ``old`` pixels, on a grid of ``new`` pixels.
+
+    It keeps the light that lands within ``reach``: rows and columns from the new grid's centre.
+    """
+    shares = []
+    for side, steps in zip(kernel.shape[-2:], reach, strict=True):
+        places = (torch.arange(side, device=kernel.device) - side // 2) * old
+        distance = torch.arange(-steps, steps + 1, device=kernel.device)[:, None] * new - places
+        shares.append((1 - distance.abs() / max(old, new)).clamp(min=0) * min(new / old, 1))
+    return shares[0] @ kernel @ shares[1].T
+
+
+def sharpened(kernel: Tensor, softness: float) -> Tensor:
+    """Undo, to first order, a blur that moves the share ``softness`` to each neighbour."""
+    for axis in (-2, -1):
+        kernel = kernel + softness * (2 * kernel - kernel.roll(1, axis) - kernel.roll(-1, axis))
+    return kernel
+
+
+def with_wings(veil: Veil | None, core: Tensor, wings: Tensor, cell: int) -> Veil:
+    """The veil that does behind ``core`` what ``veil`` does behind ``core`` and ``wings``.
+
+    Both hold one value a pixel. The result has cells of ``cell`` pixels.
+    """
+    haze, old = (veil.kernel(), veil.cell) if veil else (core.new_zeros(3, 1, 1), cell)
+    rows, columns = (
+        (far // 2 * old + near // 2) // cell + 3
+        for far, near in zip(haze.shape[1:], wings.shape[1:], strict=True)
+    )
+    kernels = [resample_kernel(k, 1, cell, (rows, columns)) for k in (core, wings)]
+    kernels.append(resample_kernel(haze, old, cell, (rows, columns)))
+    centre, outer, wide = torch.fft.rfft2(torch.fft.ifftshift(torch.stack(kernels), (-2, -1)))
+    # Where the core passes nearly nothing, no veil behind it can stand for the wings.
+    floor = (0.1 * centre[:, :1, :1].abs()) ** 2
+    outer = outer * centre.conj() / centre.abs().square().maximum(floor)
+    both = torch.fft.irfft2(outer + wide + outer * wide, kernels[0].shape[1:])
+    kernel = sharpened(torch.fft.fftshift(both, (-2, -1)), _WINGS_SOFTNESS)
+    return Veil.from_kernel(kernel, cell, _WINGS_TERMS)
 
 
 def toeplitz(profiles: Tensor, length: int, rows: Tensor | None = None) -> Tensor:

@@ -35,7 +35,7 @@ class Precompensation(Stages):
             raise UDCError("Pre-compensation needs a panel, a dehazer or both.")
         stages: list[nn.Module] = [] if dehazer is None else [dehazer]
         if panel is not None:
-            if dehazer is None and panel.veil is not None:
+            if dehazer is None and panel.narrowed.veil is not None:
                 stages = [VeilRemover(panel)]
             if panel.patterns is not None or any(panel.offset):
                 stages.insert(0, PatternRemover(panel))
@@ -56,12 +56,12 @@ class PanelStage(nn.Module):
 
     def __init__(self, panel: Panel) -> None:
         super().__init__()
-        self.panel, self._copies = panel, {panel.core.device: panel}
+        self.panel, self._copies = panel, {panel.core.device: panel.narrowed}
 
     def panel_beside(self, image: Tensor) -> Panel:
-        """The panel on ``image``'s device."""
+        """The panel as it is undone, on ``image``'s device."""
         if image.device not in self._copies:
-            self._copies[image.device] = self.panel.to(image.device)
+            self._copies[image.device] = self.panel.narrowed.to(image.device)
         return self._copies[image.device]
 
 
@@ -105,7 +105,7 @@ class CoreRemover(PanelStage):
 
     def __init__(self, panel: Panel, holds_veil_light: bool = False) -> None:
         super().__init__(panel)
-        self.config, on_host = CoreRemoverConfig(holds_veil_light), panel.to("cpu")
+        self.config, on_host = CoreRemoverConfig(holds_veil_light), panel.narrowed.to("cpu")
         taps = design_filter(on_host)
         if holds_veil_light:
             taps *= (on_host.core.sum((1, 2)) / on_host.transmittance)[:, None, None]
@@ -120,7 +120,7 @@ class VeilRemover(PanelStage):
 
     def __init__(self, panel: Panel) -> None:
         super().__init__(panel)
-        self._response_range = _response_range(panel.to("cpu"))
+        self._response_range = _response_range(panel.narrowed.to("cpu"))
 
     def forward(self, light: Tensor) -> Tensor:
         panel = self.panel_beside(light)
