@@ -16,7 +16,7 @@ def fast_length(length: int) -> int:
 
 
 def continued(image: Tensor, reach: tuple[int, int], surround: Margins | None = None) -> Tensor:
-    """Pad by ``reach`` (rows, columns) with the edge pixels; beyond the ``surround``, with zeros."""
+    """Pad by ``reach`` (rows, columns) with the edge pixels; past ``surround``, with zeros."""
     wanted = reach[0], reach[0], reach[1], reach[1]
     top, bottom, left, right = map(min, wanted, surround or wanted)
     padded = F.pad(image, (left, right, top, bottom), mode="replicate")
