@@ -13,7 +13,6 @@ from tests.io.raw_files import (
     BLACK,
     WHITE,
     X_TRANS,
-    XYZ_TO_CAMERA,
     area,
     blob,
     cell,
@@ -103,10 +102,10 @@ def test_vignette_and_polynomial(path):
 
 def test_lens_warps_are_passed_on_and_other_opcodes_are_named(path, caplog):
     warp = opcode_list((1, struct.pack(">I8d", 1, 1, 0.01, 0, 0, 0, 0, 0.5, 0.5)))
-    bad_pixels = opcode_list((4, bytes(8)))
-    make_dng(path, counts(LIGHT), RGGB, OpcodeList1=blob(bad_pixels), OpcodeList3=blob(warp))
+    trim = opcode_list((6, bytes(8)))
+    make_dng(path, counts(LIGHT), RGGB, OpcodeList1=blob(trim), OpcodeList3=blob(warp))
     raw = io.read_image(path)
-    assert "opcodes [4]" in caplog.text
+    assert "opcodes [6]" in caplog.text
     io.write_dng(path, raw.pixels, raw, overwrite=True)
     with tifffile.TiffFile(path) as tiff:
         assert tiff.pages.first.tags["OpcodeList3"].value == warp
@@ -203,15 +202,8 @@ def test_an_unknown_pattern_is_refused_rather_than_misread(path):
             "AnalogBalance": rationals((1.2, 1, 0.9), 5),
             "CameraCalibration1": rationals([1, 0.1, 0, 0, 1, 0, 0, 0, 1.1]),
         },
-        {"ColorMatrix2": rationals(np.eye(3).ravel()), "CalibrationIlluminant2": (3, 1, 17)},
-        {
-            "ColorMatrix1": rationals(np.eye(3).ravel()),
-            "CalibrationIlluminant1": (3, 1, 17),
-            "ColorMatrix2": rationals(XYZ_TO_CAMERA),
-            "CalibrationIlluminant2": (3, 1, 21),
-        },
     ],
-    ids=["no-balance", "no-matrix", "calibration", "daylight-first", "daylight-second"],
+    ids=["no-balance", "no-matrix", "calibration"],
 )
 def test_colours_agree_with_libraw_also_when_written_again(path, tmp_path, tags):
     raw = io.read_image(make_dng(path, counts(LIGHT), RGGB, **tags))

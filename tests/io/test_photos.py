@@ -13,7 +13,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 
 from tests.io.raw_files import psnr, scene
 from udclib import UDCError, io
-from udclib.io.icc import display_p3_profile
+from udclib.io.icc import rgb_profile
 
 SMOOTH = (scene(40, 56) * 600).astype(np.uint8)
 TAGGED_SUFFIXES = [".jpg", ".png", ".tif", ".webp", ".heic"]
@@ -141,7 +141,7 @@ def exif_with_thumbnail():
 @pytest.mark.parametrize("suffix", TAGGED_SUFFIXES)
 def test_profile_exif_and_xmp_are_kept_but_not_the_thumbnail(tmp_path, suffix):
     icc, xmp, target = (
-        display_p3_profile(),
+        rgb_profile(12),
         b"<x:xmpmeta>rating</x:xmpmeta>",
         tmp_path / f"b{suffix}",
     )
@@ -180,14 +180,14 @@ def test_a_tag_of_the_wrong_type_costs_only_that_tag(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".tif"])
-def test_a_wrong_type_in_the_gps_directory_costs_only_that_tag(tmp_path, suffix):
+def test_a_wrong_type_in_the_gps_directory_is_kept(tmp_path, suffix):
     first = struct.pack("<HHHIII", 1, 34853, 4, 1, 26, 0)
     details = struct.pack("<HHHI4sHHI4sI", 2, 1, 2, 2, b"N", 2, 2, 2, b"x", 0)
     exif = b"Exif\0\0II*\0\x08\0\0\0" + first + details
     photo = dataclasses.replace(io.from_array(SMOOTH), exif=exif)
     io.write_image(tmp_path / f"a{suffix}", photo.pixels, photo)
     with Image.open(tmp_path / f"a{suffix}") as image:
-        assert image.getexif().get_ifd(34853) == {1: "N"}
+        assert image.getexif().get_ifd(34853) == {1: "N", 2: "x"}
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".jpg"])

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from PIL import Image
 
 from udclib.errors import UDCError
+from udclib.io.hdr import HLG, PQ, from_curve
 from udclib.io.images import Metadata, Photo, RawImage, metadata_fields
 from udclib.io.pillow_formats import pil_samples
 from udclib.io.pixels import check_size, from_float, full_scale, to_float
@@ -105,7 +106,11 @@ def interpret(samples: np.ndarray, metadata: Metadata, options: SensorOptions) -
     check_size(samples.shape[1], samples.shape[0])
     if samples.dtype.kind not in "uif":
         raise UDCError(f"An image must hold uint8, uint16 or floats, not {samples.dtype}.")
-    if np.atleast_3d(samples).shape[2] > 1 or options.grey:
+    # A mosaic does not survive a lossy codec, so nobody stores one in these.
+    never_mosaic = metadata.format in ("HEIC", "AVIF") or (
+        metadata.format in ("JPEG", "JXL") and not metadata.lossless and options.cfa is None
+    )
+    if np.atleast_3d(samples).shape[2] > 1 or options.grey or never_mosaic:
         return _photo(samples, metadata)
     if options.cfa is not None:
         return _mosaic(samples.reshape(samples.shape[:2]), metadata, options)
@@ -140,8 +145,12 @@ def _photo(samples: np.ndarray, metadata: Metadata) -> Photo:
     _check_scale(samples, "Convert the image first.")
     planes = np.atleast_3d(samples)
     dtype, grey = np.dtype(samples.dtype.name), planes.shape[2] < 3
+    pixels = to_float(planes[..., :1]).repeat(3, axis=2) if grey else to_float(planes[..., :3])
+    if (codes := metadata.colour_codes) and codes.transfer in (HLG, PQ):
+        pixels, peak = from_curve(pixels, codes.transfer)
+        metadata = dataclasses.replace(metadata, peak_nits=peak, encoding="srgb")
     return Photo(
-        to_float(planes[..., :1]).repeat(3, axis=2) if grey else to_float(planes[..., :3]),
+        pixels,
         alpha=planes[..., -1].astype(dtype) if planes.shape[2] in (2, 4) else None,
         grey=grey,
         dtype=dtype,

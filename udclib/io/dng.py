@@ -9,17 +9,37 @@ import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
 from udclib.errors import UDCError
+from udclib.io.camera_colour import camera_neutral, camera_to_srgb, dng_to_srgb
 from udclib.io.dng_tags import DngTags
 from udclib.io.exif import read_exif
 from udclib.io.images import RawImage, TiffTag
+from udclib.io.jxl_header import codestream, parse_header
 from udclib.io.libraw import develop_linear, with_libraw
-from udclib.io.opcodes import WARPS, apply_opcode, pack_opcodes, parse_opcodes
-from udclib.io.pixels import check_size
-from udclib.io.sensor import bin_blocks, find_bayer, grey_world, normalise
+from udclib.io.opcodes import (
+    BAD_PIXELS,
+    WARPS,
+    Opcode,
+    apply_opcode,
+    bad_pixels,
+    pack_opcodes,
+    parse_opcodes,
+)
+from udclib.io.pixels import check_size, widen
+from udclib.io.sensor import (
+    Gains,
+    bin_blocks,
+    fill_in,
+    find_bayer,
+    grey_world,
+    normalise,
+    scaled_gains,
+    usable_gains,
+)
 from udclib.io.tiff import RAW_PHOTOMETRICS, check_page, directories, page_samples
+from udclib.isp import CFA
 from udclib.messages import tell
 
-_OPCODE_LIST_3 = 51022
+_BASELINE_EXPOSURE, _OPCODE_LIST_3 = 50730, 51022
 _LONGEST_PATTERN = 8
 
 
@@ -29,17 +49,16 @@ def read_dng(path: Path, tiff: TiffFile) -> RawImage:
     tags = DngTags(page)
     pattern = _pattern(tags) if page.photometric == PHOTOMETRIC.CFA else None
     bayer = None if pattern is None else find_bayer(pattern)
-    gains, matrix = tags.colour()
-    kept = tags.profile() if matrix is not None else []
     if page.samplesperpixel not in ((1, 3) if pattern is None else (1,)):
         raise UDCError(f"DNGs with {page.samplesperpixel} colours a pixel are not read.")
+    is_srgb = False
+    warps: list[TiffTag] = []
     if pattern is not None and bayer is None:
         pixels, is_srgb = _develop_other_sensor(path, pattern)
-        if is_srgb:
-            gains, matrix, kept = (1.0, 1.0, 1.0), None, []
     else:
-        pixels = _linear_values(_stored_samples(path, page, tags), page, tags)
-        kept += _apply_opcodes(path, pixels, tags, pattern)
+        pixels = _linear_values(_stored_samples(path, page, tags, pattern), page, tags)
+        warps = _apply_opcodes(path, pixels, tags, pattern)
+    crop = tags.crop(*pixels.shape[:2])
     cfa = None
     if bayer:
         cfa, side, top, left = bayer
@@ -47,22 +66,49 @@ def read_dng(path: Path, tiff: TiffFile) -> RawImage:
         if side > 1:
             pixels = bin_blocks(pixels[top:, left:], side)
             check_size(*pixels.shape[::-1])
+            if crop:
+                corner = max(crop[0] - top, 0) // side, max(crop[1] - left, 0) // side
+                crop = (*corner, max(crop[2] // side, 1), max(crop[3] // side, 1))
             tell(
                 f"{path} is from a {'quad Bayer' if side == 2 else 'block Bayer'} sensor. It is "
                 f"binned {side}x{side} to a Bayer mosaic of {pixels.shape[1]} x {len(pixels)}."
             )
     elif pixels.shape[2] == 1:
         pixels = pixels.repeat(3, axis=2)
+    gains, matrix = ((1.0, 1.0, 1.0), None) if is_srgb else _colour(tags, pixels, cfa)
+    kept = [tag for tag in tags.profile() if matrix is not None or tag[0] == _BASELINE_EXPOSURE]
+    # Brightening comes before the clip at white. Darkening comes after it, or else saturated
+    # areas would take on the colour of the gains.
+    if (exposure := tags.exposure()) < 1:
+        matrix = (np.eye(3, dtype=np.float32) if matrix is None else matrix) * exposure
     return RawImage(
         pixels,
         cfa,
-        gains or grey_world(pixels, cfa),
+        scaled_gains(gains, max(exposure, 1)),
         matrix,
-        dng_tags=tuple(kept),
+        dng_tags=(*kept, *warps),
+        crop=crop,
+        noise_profile=tags.noise_profile(),
         orientation=orientation,
         exif=exif,
         format="DNG",
     )
+
+
+def _colour(tags: DngTags, pixels: np.ndarray, cfa: CFA | None) -> tuple[Gains, np.ndarray | None]:
+    """The white balance, and the matrix to sRGB if the file has one."""
+    calibrations = tags.calibrations()
+    neutral, xy = tags.numbers("AsShotNeutral"), tags.numbers("AsShotWhiteXY")
+    if from_xy := bool(neutral.size != 3 and xy.size == 2 and xy.min() > 0 and calibrations):
+        neutral = camera_neutral(calibrations, np.array([*xy, 1 - xy.sum()]))
+    as_shot = usable_gains(1 / neutral) if (neutral > 1e-9).all() else None
+    gains = as_shot or grey_world(pixels, cfa)
+    if not calibrations:
+        return gains, None
+    only = calibrations[0]
+    if len(calibrations) == 1 and only.forward is None and not from_xy:
+        return gains, camera_to_srgb(only.unit @ only.colour)  # as for vendors' raws
+    return gains, dng_to_srgb(calibrations, 1 / np.array(gains))
 
 
 def _raw_page(tiff: TiffFile) -> TiffPage:
@@ -103,23 +149,49 @@ def _develop_other_sensor(path: Path, pattern: np.ndarray) -> tuple[np.ndarray, 
     return with_libraw(path, lambda raw: develop_linear(raw, is_srgb)), is_srgb
 
 
-def _stored_samples(path: Path, page: TiffPage, tags: DngTags) -> np.ndarray:
-    """H x W x C counts, after the linearisation table."""
+def _stored_samples(
+    path: Path, page: TiffPage, tags: DngTags, pattern: np.ndarray | None
+) -> np.ndarray:
+    """H x W x C counts, with bad pixels mended, after the linearisation table."""
+    table = tags.numbers("LinearizationTable")
     if page.compression == COMPRESSION.JPEG:
         # Cameras lay lossless JPEG out in many ways, and LibRaw knows them. It applies the table.
         samples = with_libraw(path, lambda raw: np.atleast_3d(raw.raw_image).copy())
         if samples.shape[:2] != (page.imagelength, page.imagewidth):
             raise UDCError("Its compressed data does not have the size that its tags state.")
-        return samples[..., : page.samplesperpixel]
+        samples = samples[..., : page.samplesperpixel]
+        _mend(samples, tags, pattern, table)
+        return samples
     samples = page_samples(page)
+    if page.compression in (COMPRESSION.JPEGXL, COMPRESSION.JPEGXL_DNG):
+        # Adobe's SDK stretches a stream of 10 or 12 bits to 16, and the levels refer to that.
+        # Levels that fit the stream's own bits show a writer that did not.
+        page.parent.filehandle.seek(page.dataoffsets[0])
+        bits = parse_header(codestream(page.parent.filehandle.read(8192))).bits
+        white = tags.numbers("WhiteLevel").max(initial=0) or 2**page.bitspersample - 1
+        if (table.size - 1 if table.size else white) >= 2**bits:
+            samples = widen(samples, bits)
     for axis, name in enumerate(("RowInterleaveFactor", "ColumnInterleaveFactor")):
         if (fields := int(tags.sized(name, 1, 1)[0])) > 1:
             stored_order = np.argsort(np.arange(samples.shape[axis]) % fields, kind="stable")
             samples = samples.take(np.argsort(stored_order), axis)
-    table = tags.numbers("LinearizationTable")
+    _mend(samples, tags, pattern)
     if table.size and samples.dtype.name in ("uint8", "uint16"):
         samples = table.astype(np.float32).take(np.arange(65536), mode="clip")[samples]
     return samples
+
+
+def _opcodes(tags: DngTags, stage: int) -> list[Opcode]:
+    return parse_opcodes(tags.data(f"OpcodeList{stage}") or bytes(4))
+
+
+def _mend(
+    samples: np.ndarray, tags: DngTags, pattern: np.ndarray | None, table: np.ndarray | None = None
+) -> None:
+    """Mend the bad pixels that the first list names. ``table`` has been applied to the samples."""
+    for opcode in _opcodes(tags, 1):
+        if opcode.id in BAD_PIXELS:
+            fill_in(samples, bad_pixels(opcode, samples, table), pattern)
 
 
 def _linear_values(samples: np.ndarray, page: TiffPage, tags: DngTags) -> np.ndarray:
@@ -150,7 +222,9 @@ def _apply_opcodes(
     """Correct the pixels in place. Returns the lens warps, as a tag for whoever renders later."""
     warps, skipped = [], set()
     for stage in (1, 2, 3):
-        for opcode in parse_opcodes(tags.data(f"OpcodeList{stage}") or bytes(4)):
+        for opcode in _opcodes(tags, stage):
+            if stage == 1 and opcode.id in BAD_PIXELS:
+                continue  # done on the stored samples
             if stage == 3 and opcode.id in WARPS:
                 warps.append(opcode)
             elif stage == 1 or not apply_opcode(opcode, pixels, pattern if stage == 3 else None):

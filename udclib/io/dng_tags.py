@@ -1,21 +1,26 @@
-"""The tags of a DNG as checked numbers, and the colour that they describe."""
+"""The tags of a DNG as checked numbers."""
 
 import numpy as np
 from tifffile import TiffPage
 
 from udclib.errors import UDCError
-from udclib.io.camera_colour import camera_to_srgb
+from udclib.io.camera_colour import Calibration
 from udclib.io.images import TiffTag
-from udclib.io.sensor import Gains, usable_gains
 
 _RATIONAL_TYPES = (5, 10)
 _IDENTITY = (1, 0, 0, 0, 1, 0, 0, 0, 1)
-_D65, _OTHER_DAYLIGHTS = 21, (1, 4, 20, 22, 23)  # EXIF's light sources
+_MOST_STOPS = 10
+# CalibrationIlluminant, ColorMatrix, CameraCalibration and ForwardMatrix, for up to three lights.
+_CALIBRATION_TAGS = (
+    (50778, 50721, 50723, 50964),
+    (50779, 50722, 50724, 50965),
+    (52529, 52531, 52530, 52532),
+)
 # The camera's colour profile, with all that refers to it. It holds for any picture of the sensor.
 _PROFILE_TAGS = (
     *(50708, 50721, 50722, 50723, 50724, 50727, 50730, 50778, 50779, 50931, 50932),
     *(50936, 50937, 50938, 50939, 50940, 50941, 50942, 50964, 50965, 50981, 50982),
-    *(51107, 51108, 51109, 51110),
+    *(51107, 51108, 51109, 51110, 52529, 52530, 52531, 52532, 52533, 52534, 52535, 52537),
 )
 
 
@@ -38,11 +43,11 @@ class DngTags:
         items = np.frombuffer(self._file.read(tag.valuebytecount), self._order + item)
         return tag.code, int(tag.dtype), tag.count, items
 
-    def data(self, name: str) -> bytes | None:
+    def data(self, name: str | int) -> bytes | None:
         stored = self._stored(name)
         return stored[3].tobytes() if stored else None
 
-    def numbers(self, name: str) -> np.ndarray:
+    def numbers(self, name: str | int) -> np.ndarray:
         """The tag's values as float64; none if it is absent. A zero denominator gives 0."""
         stored = self._stored(name)
         if stored is None:
@@ -55,7 +60,7 @@ class DngTags:
             raise UDCError(f"Its {name} tag is damaged.")
         return values
 
-    def sized(self, name: str, size: int, default: float | tuple[float, ...]) -> np.ndarray:
+    def sized(self, name: str | int, size: int, default: float | tuple[float, ...]) -> np.ndarray:
         """Exactly ``size`` values. One value, however often it is given, stands for all."""
         values = self.numbers(name)
         if values.size > 1 and (values == values[0]).all():
@@ -64,29 +69,44 @@ class DngTags:
             raise UDCError(f"Its {name} tag has {values.size} values, where {size} are needed.")
         return np.full(size, values if values.size else default, np.float64)
 
-    def _xyz_to_camera(self) -> np.ndarray | None:
-        """The calibration for daylight, or else the last one."""
-
-        def rank(index: int) -> tuple[bool, bool, int]:
-            light = self.numbers(f"CalibrationIlluminant{index}")[:1].sum()
-            return light == _D65, light in _OTHER_DAYLIGHTS, index
-
-        present = [index for index in (1, 2) if self.numbers(f"ColorMatrix{index}").size == 9]
-        if not present:
-            return None
-        index = max(present, key=rank)
-        calibration = self.sized(f"CameraCalibration{index}", 9, _IDENTITY).reshape(3, 3)
+    def calibrations(self) -> list[Calibration]:
+        """The camera's colour under each light that it was measured in."""
         balance = np.diag(self.sized("AnalogBalance", 3, 1))
-        return balance @ calibration @ self.numbers(f"ColorMatrix{index}").reshape(3, 3)
+        # A unit's own calibration counts only with the profile that it was made for.
+        signatures = (self.data(name) or b"" for name in (50931, 50932))
+        is_calibrated = len({signature.rstrip(b"\0") for signature in signatures}) == 1
+        found = []
+        for light, colour, unit, forward in _CALIBRATION_TAGS:
+            if self.numbers(colour).size != 9:
+                continue
+            own = self.sized(unit, 9, _IDENTITY) if is_calibrated else np.array(_IDENTITY)
+            to_xyz = self.numbers(forward)
+            found.append(
+                Calibration(
+                    int(self.numbers(light)[:1].sum()),
+                    self.numbers(colour).reshape(3, 3),
+                    balance @ own.reshape(3, 3),
+                    to_xyz.reshape(3, 3) if to_xyz.size == 9 and to_xyz.any() else None,
+                )
+            )
+        return found
 
-    def colour(self) -> tuple[Gains | None, np.ndarray | None]:
-        """The as-shot white balance and the matrix to sRGB, where the file has them."""
-        to_camera = self._xyz_to_camera()
-        neutral, white = self.numbers("AsShotNeutral"), self.numbers("AsShotWhiteXY")
-        if neutral.size != 3 and white.size == 2 and to_camera is not None:
-            neutral = to_camera @ (*white, 1 - white.sum())
-        gains = usable_gains(1 / neutral) if (neutral > 1e-9).all() else None
-        return gains, None if to_camera is None else camera_to_srgb(to_camera)
+    def exposure(self) -> float:
+        """The factor on the light that BaselineExposure and its offset ask for."""
+        stops = self.numbers("BaselineExposure")[:1].sum() + self.numbers(51109)[:1].sum()
+        return float(2 ** np.clip(stops, -_MOST_STOPS, _MOST_STOPS))
+
+    def crop(self, height: int, width: int) -> tuple[int, int, int, int] | None:
+        """The default crop of an active area of this size; None if it is all of it, or damaged."""
+        left, top = map(round, self.sized("DefaultCropOrigin", 2, 0))
+        columns, rows = map(round, self.sized("DefaultCropSize", 2, (width, height)))
+        crop = top, left, min(rows, height - top), min(columns, width - left)
+        is_inside = min(top, left) >= 0 and min(crop[2:]) > 0
+        return crop if is_inside and crop[2:] != (height, width) else None
+
+    def noise_profile(self) -> np.ndarray | None:
+        pairs = self.numbers("NoiseProfile")
+        return np.resize(pairs, (3, 2)) if pairs.size in (2, 6) and (pairs >= 0).all() else None
 
     def profile(self) -> list[TiffTag]:
         """The colour profile's tags, as tifffile writes them."""

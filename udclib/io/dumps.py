@@ -97,8 +97,9 @@ def read_dump(
     bit_depth = options.bit_depth
     if size is None or options.cfa is None or bit_depth is None:
         raise UDCError(
-            "It is not a JPEG, PNG, TIFF, WebP, BMP, HEIC, Radiance, NumPy or camera raw file. If "
-            "it is a headerless sensor dump, give its size, Bayer order and bit depth, such as "
+            "It is not a JPEG, PNG, TIFF, WebP, BMP, HEIC, AVIF, JPEG XL, Radiance, NumPy or "
+            "camera raw file. "
+            "If it is a headerless sensor dump, give its size, Bayer order and bit depth, such as "
             "size='1920x1080', cfa='RGGB', bit_depth=10 "
             "(--size 1920x1080 --cfa RGGB --bit-depth 10)."
         )

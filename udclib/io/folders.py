@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from udclib.errors import UDCError
@@ -38,15 +38,22 @@ def _is_image(path: Path) -> bool:
         return False
 
 
+def _files(folder: Path, recursive: bool) -> Iterator[Path]:
+    for path in _entries(folder):
+        if not path.is_dir():
+            yield path
+        elif recursive and not path.is_symlink():
+            yield from _files(path, recursive)
+
+
 def list_images(folder: str | os.PathLike[str], recursive: bool = False) -> list[Path]:
     """The files with an image's suffix or content, in natural order, without hidden ones."""
-    images = []
-    for path in _entries(Path(folder)):
-        if not path.is_dir():
-            images += [path] * _is_image(path)
-        elif recursive and not path.is_symlink():
-            images += list_images(path, recursive)
-    return images
+    return [path for path in _files(Path(folder), recursive) if _is_image(path)]
+
+
+def list_other_files(folder: str | os.PathLike[str], recursive: bool = False) -> list[Path]:
+    """The files that :func:`list_images` passes over, without hidden ones."""
+    return [path for path in _files(Path(folder), recursive) if not _is_image(path)]
 
 
 def find_folder(parent: str | os.PathLike[str], names: Sequence[str]) -> Path | None:

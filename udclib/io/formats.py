@@ -1,6 +1,10 @@
 """Telling formats apart by their content. Names and suffixes are often wrong."""
 
+import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from tifffile import TiffFile
@@ -16,6 +20,8 @@ _SIGNATURES = {
     "TIFF": rb"II[*+]\0|MM\0[*+]",
     "WEBP": rb"RIFF....WEBP",
     "BMP": rb"BM....\0\0\0\0....[\x0c-\x7c]\0\0\0",
+    "AVIF": rb"....ftyp(avi[fs]|m[is]f1....(....){0,3}avif)",
+    "JXL": rb"\xff\n|\0\0\0\x0cJXL \r\n\x87\n",
     "HEIC": rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)",
     "HDR": rb"#\?(RADIANCE|RGBE)",
     "NPY": rb"\x93NUMPY",
@@ -25,8 +31,22 @@ INPUT_SUFFIXES = frozenset({
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".heic", ".heif",
     ".hif", ".hdr", ".npy", ".dng", ".raw", ".raw10", ".raw12", ".mipi", ".3fr", ".arw", ".cr2",
     ".cr3", ".crw", ".dcr", ".erf", ".iiq", ".kdc", ".mef", ".mos", ".mrw", ".nef", ".nrw", ".orf",
-    ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f",
+    ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f", ".avif", ".jxl",
 })  # fmt: skip
+
+_is_quiet = ContextVar("is_quiet", default=False)
+for _codec in ("imagecodecs", "tifffile"):
+    logging.getLogger(_codec).addFilter(lambda record: not _is_quiet.get())
+
+
+@contextmanager
+def quiet_codecs() -> Iterator[None]:
+    """Drop the codecs' remarks on harmless oddities, in this thread only. Real damage raises."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
 
 
 def signature(path: Path) -> str | None:
@@ -50,5 +70,5 @@ def sniff(path: Path) -> str | None:
     """The file's :func:`signature`, with the kinds of TIFF told apart."""
     if (format := signature(path)) != "TIFF":
         return format
-    with TiffFile(path) as tiff:
+    with quiet_codecs(), TiffFile(path) as tiff:
         return tiff_format(tiff)

@@ -1,17 +1,27 @@
 """The two kinds of image that files and arrays become."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from udclib import isp
-from udclib.io.pixels import from_tensor, row_bands, to_tensor
+from udclib.io.hdr import to_curve
+from udclib.io.pixels import from_tensor, row_bands, to_tensor, upright
 from udclib.isp import CFA, Encoding
 from udclib.isp.demosaicing import DEMOSAIC_REACH, DemosaicMethod
 
 TiffTag = tuple[int, int, int, Any]  # code, type, count, value
+
+
+class ColourCodes(NamedTuple):
+    """A colour space in the codes of ITU-T H.273. The defaults are sRGB's."""
+
+    primaries: int = 1
+    transfer: int = 13
+    matrix: int = 6
+    full_range: bool = True
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -24,12 +34,39 @@ class Metadata:
     exif: bytes | None = dataclasses.field(default=None, repr=False)
     icc: bytes | None = dataclasses.field(default=None, repr=False)
     xmp: bytes | None = dataclasses.field(default=None, repr=False)
+    #: The second packet of a JPEG whose XMP does not fit in one segment.
+    xmp_extension: bytes | None = dataclasses.field(default=None, repr=False)
+    #: Photoshop's image resources, which hold the IPTC caption and keywords.
+    iptc: bytes | None = dataclasses.field(default=None, repr=False)
+    #: Pixels per inch, across and down, where the file states them outside its EXIF.
+    dpi: tuple[float, float] | None = None
+    #: What only a file of the same ``format`` can hold, as (name, content).
+    own_blocks: tuple[tuple[bytes, bytes], ...] = dataclasses.field(default=(), repr=False)
+    #: An Ultra HDR JPEG's gain map.
+    gain_map: "EncodedJpeg | None" = dataclasses.field(default=None, repr=False)
+    #: The parts of the file that no result can hold, such as ``"video"``.
+    left_out: tuple[str, ...] = ()
     #: A PNG's colour, resolution and text chunks, as (name, content).
     png_chunks: tuple[tuple[bytes, bytes], ...] = dataclasses.field(default=(), repr=False)
     #: The transfer curve that the file declares; None if it declares none.
     encoding: Encoding | None = None
+    colour_codes: ColourCodes | None = None
+    #: For an HLG or PQ file, whose pixels are held on the sRGB curve: the nits that 1 stands for.
+    peak_nits: float | None = None
+    #: The stored bits of a JPEG, HEIC, AVIF or JPEG XL file.
+    bits: int | None = None
+    #: True for a WebP, AVIF or JPEG XL file that was saved without loss.
+    lossless: bool = False
     #: ``"JPEG"``, ``"PNG"``, ``"DNG"`` and so on; None for an array.
     format: str | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class EncodedJpeg(Metadata):
+    """A JPEG that is carried along without being decoded."""
+
+    #: Its tables and scans: all but the metadata.
+    stream: bytes = dataclasses.field(repr=False)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,6 +84,16 @@ class Photo(Metadata):
     #: What :func:`to_array` returns.
     layout: Literal["HWC", "HW", "PIL"] = "HWC"
 
+    def on_own_curve(self, pixels: np.ndarray) -> np.ndarray:
+        """Pixels like ``self.pixels``, back on the HLG or PQ curve if the file has one."""
+        if self.peak_nits is None or self.colour_codes is None:
+            return pixels
+        return to_curve(pixels, self.colour_codes.transfer, self.peak_nits)
+
+    def shown(self, pixels: np.ndarray) -> np.ndarray:
+        """Pixels like ``self.pixels`` as a viewer decodes them: upright, on the file's curve."""
+        return upright(self.on_own_curve(pixels), self.orientation)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class RawImage(Metadata):
@@ -55,7 +102,8 @@ class RawImage(Metadata):
     #: float32 in stored orientation: an H x W mosaic, or H x W x 3 camera RGB if ``cfa`` is None.
     pixels: np.ndarray = dataclasses.field(repr=False)
     cfa: CFA | None
-    #: R, G and B gains; for a camera file the smallest is 1. None if they are not known.
+    #: R, G and B gains; None if they are not known. For a camera file the smallest is 1, times
+    #: the brightening that a DNG's BaselineExposure asks for.
     white_balance: tuple[float, float, float] | None = None
     #: 3 x 3, from white-balanced camera RGB to linear sRGB. None stands for the identity.
     colour_matrix: np.ndarray | None = None
@@ -63,6 +111,17 @@ class RawImage(Metadata):
     bare: bool = False
     #: The tags of a source DNG that still hold for a restored copy.
     dng_tags: tuple[TiffTag, ...] = dataclasses.field(default=(), repr=False)
+    #: The part of ``pixels`` that is meant to be seen: top, left, height and width.
+    crop: tuple[int, int, int, int] | None = None
+    #: A DNG's (S, O) for R, G and B: before lens shading, a value x has the variance S x + O.
+    noise_profile: np.ndarray | None = dataclasses.field(default=None, repr=False)
+
+    def shown(self, pixels: np.ndarray) -> np.ndarray:
+        """A developed picture as it is meant to be seen: cropped and upright."""
+        if self.crop and pixels.shape[:2] == self.pixels.shape[:2]:
+            top, left, height, width = self.crop
+            pixels = pixels[top : top + height, left : left + width]
+        return upright(pixels, self.orientation)
 
     def render(self, balanced: Tensor, encoding: Encoding = "srgb") -> Tensor:
         """White-balanced linear camera RGB (B x 3 x H x W) to sRGB primaries in [0, 1]."""

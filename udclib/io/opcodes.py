@@ -1,6 +1,7 @@
 """DNG opcode lists: the corrections that a file asks its reader to make.
 
-Lens shading (GainMap, FixVignetteRadial) and MapPolynomial are applied. Lists are big-endian.
+Bad pixels, lens shading (GainMap, FixVignetteRadial) and MapPolynomial are handled.
+Lists are big-endian.
 """
 
 import struct
@@ -13,6 +14,7 @@ from udclib.errors import UDCError
 from udclib.io.pixels import row_bands
 
 WARPS = (1, 2, 14)
+BAD_PIXELS = _BAD_CONSTANT, _BAD_LIST = 4, 5
 _VIGNETTE, _POLYNOMIAL, _GAIN_MAP = 3, 8, 9
 _MOST_OPCODES = 64  # each can cost a pass over the image; cameras write up to about ten
 _MOST_MAP_POINTS = 4096
@@ -78,8 +80,30 @@ def apply_opcode(opcode: Opcode, image: np.ndarray, colours: np.ndarray | None =
     return True
 
 
+def bad_pixels(opcode: Opcode, samples: np.ndarray, table: np.ndarray | None) -> np.ndarray:
+    """The H x W mask of FixBadPixelsConstant or FixBadPixelsList."""
+    if opcode.id == _BAD_CONSTANT:
+        (constant,) = _unpack(">I", opcode.parameters)
+        if table is not None and table.size:
+            constant = table.take(constant, mode="clip")
+        return (samples == constant).any(axis=2)
+    _, points, rectangles = _unpack(">3I", opcode.parameters)
+    if 12 + 8 * points + 16 * rectangles > len(opcode.parameters):
+        raise _damaged("it ends too early")
+    numbers = np.frombuffer(opcode.parameters, ">u4", 2 * points + 4 * rectangles, 12)
+    mask = np.zeros(samples.shape[:2], bool)
+    places = numbers[: 2 * points].reshape(-1, 2)
+    mask[tuple(places[(places < mask.shape).all(axis=1)].T)] = True
+    covered = 0
+    for top, left, bottom, right in numbers[2 * points :].reshape(-1, 4):
+        mask[top:bottom, left:right] = True
+        if (covered := covered + mask[top:bottom, left:right].size) > mask.size:
+            raise _damaged("it calls the whole image bad")
+    return mask
+
+
 def _areas(
-    parameters: bytes, image: np.ndarray, colours: np.ndarray | None
+    parameters: bytes, image: np.ndarray, colours: np.ndarray | None, is_gain_map: bool = False
 ) -> Iterator[tuple[int, slice, slice, np.ndarray]]:
     """For each part of the image that an opcode covers: its plane, rows, columns and view."""
     top, left, bottom, right, first, planes, row_pitch, column_pitch = _unpack(">4i4I", parameters)
@@ -87,6 +111,8 @@ def _areas(
         raise _damaged("an area has no planes or no pitch")
     if top >= bottom or left >= right:  # an empty rectangle stands for the whole image
         top, left, bottom, right = 0, 0, *image.shape[:2]
+    if is_gain_map and (bottom + 1, right + 1) == image.shape[:2]:
+        bottom, right = image.shape[:2]  # older Android gives the last row and column, not the end
     top, left = max(top, top % row_pitch), max(left, left % column_pitch)
     bottom, right = max(bottom, 0), max(right, 0)
     if colours is None:
@@ -128,7 +154,7 @@ def _gain_map(parameters: bytes, image: np.ndarray, colours: np.ndarray | None) 
     gains = np.frombuffer(parameters, ">f4", count, 76).reshape(points_v, points_h, planes)
     if not ((gains >= 0) & (gains < _LARGEST_VALUE)).all():
         raise _damaged("a gain is negative or not a number")
-    for plane, rows, columns, view in _areas(parameters, image, colours):
+    for plane, rows, columns, view in _areas(parameters, image, colours, is_gain_map=True):
         grid = gains[..., min(plane, planes - 1)].astype(np.float32)
         left, right, across = _map_positions(image.shape[1], columns, points_h, spacing_h, origin_h)
         above, below, down = _map_positions(image.shape[0], rows, points_v, spacing_v, origin_v)

@@ -1,25 +1,27 @@
-"""JPEG, WebP, BMP and PIL images.
+"""WebP, BMP and PIL images.
 
 Files are opened by their plugin's class: ``Image.open`` refuses a 200-megapixel phone photo unless
 a global limit is changed, and that limit belongs to the calling program.
 """
 
+import dataclasses
 import io
+import struct
+from collections.abc import Iterator
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 from PIL import Image
 
 from udclib.errors import UDCError
-from udclib.io.exif import exif_bytes
+from udclib.io.exif import EXIF_PREFIX, oriented_exif
 from udclib.io.icc import cmyk_to_srgb, profile_space
 from udclib.io.images import Metadata
-from udclib.io.pixels import check_size
+from udclib.io.pixels import check_side, check_size
+from udclib.io.privacy import public_exif, public_xmp
 from udclib.io.tagging import photo_metadata
 from udclib.isp import Encoding
 
-_JPEG_SEGMENT = 65_500  # the room in a marker segment, and the longest side
 _WEBP_SIDE = 16_383
 
 
@@ -48,20 +50,6 @@ def pil_samples(image: Image.Image) -> tuple[np.ndarray, Metadata]:
     return np.asarray(image), metadata
 
 
-def read_jpeg(path: Path) -> tuple[np.ndarray, Metadata]:
-    from PIL.JpegImagePlugin import JpegImageFile
-
-    data = path.read_bytes()
-    stream = io.BytesIO(data)
-    image = JpegImageFile(stream)
-    check_size(*image.size)
-    if data.rfind(b"\xff\xd9", stream.tell()) < 0:  # libjpeg would fill the rest with grey
-        raise UDCError("The JPEG is truncated. Copy or download it again.")
-    if image.mode == "CMYK":
-        return pil_samples(image)
-    return imagecodecs.jpeg8_decode(data), _metadata(image)  # saves Pillow's two copies
-
-
 def read_webp(path: Path) -> tuple[np.ndarray, Metadata]:
     from PIL.WebPImagePlugin import WebPImageFile
 
@@ -71,7 +59,9 @@ def read_webp(path: Path) -> tuple[np.ndarray, Metadata]:
     image = WebPImageFile(io.BytesIO(data))
     if image.n_frames > 1:
         raise UDCError("It is an animation. Save its frames as separate images.")
-    return pil_samples(image)
+    samples, metadata = pil_samples(image)
+    lossless = any(name == b"VP8L" for name, _ in _webp_chunks(data))
+    return samples, dataclasses.replace(metadata, lossless=lossless)
 
 
 def read_bmp(path: Path) -> tuple[np.ndarray, Metadata]:
@@ -80,32 +70,37 @@ def read_bmp(path: Path) -> tuple[np.ndarray, Metadata]:
     return pil_samples(BmpImageFile(io.BytesIO(path.read_bytes())))
 
 
-def _to_pil(samples: np.ndarray, longest: int, format: str) -> Image.Image:
-    if max(samples.shape[:2]) > longest:
-        raise UDCError(f"{format} holds at most {longest} pixels a side. Write a .png or .tif.")
-    return Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples)
-
-
-def write_jpeg(path: Path, samples: np.ndarray, metadata: Metadata, quality: int) -> None:
-    _to_pil(samples, _JPEG_SEGMENT, "JPEG").save(
-        path,
-        "JPEG",
-        quality=quality,
-        subsampling="4:4:4",
-        exif=exif_bytes(metadata.exif, metadata.orientation, _JPEG_SEGMENT),
-        icc_profile=metadata.icc,
-        xmp=metadata.xmp if len(metadata.xmp or b"") <= _JPEG_SEGMENT else None,
-    )
-
-
 def write_webp(path: Path, samples: np.ndarray, metadata: Metadata, quality: int) -> None:
-    _to_pil(samples, _WEBP_SIDE, "WebP").save(
+    check_side(samples, _WEBP_SIDE, "WebP")
+    Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples).save(
         path,
         "WEBP",
-        quality=quality,
+        quality=80 if quality == 100 else quality,  # without loss, it is the effort
         lossless=quality == 100,
         exact=True,
-        exif=exif_bytes(metadata.exif, metadata.orientation),
+        exif=oriented_exif(metadata.exif, metadata.orientation),
         icc_profile=metadata.icc if profile_space(metadata.icc) == b"RGB " else None,  # no grey
         xmp=metadata.xmp or b"",
     )
+
+
+def _webp_chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    at, end = 12, min(len(data), 8 + int.from_bytes(data[4:8], "little"))
+    while at + 8 <= end:
+        name, size = struct.unpack_from("<4sI", data, at)
+        yield name, data[at + 8 : at + 8 + size]
+        at += 8 + size + size % 2
+
+
+def public_webp(data: bytes) -> tuple[bytes, tuple[str, ...]]:
+    """The file with the same pixels and no private metadata."""
+    body = [b"WEBP"]
+    for name, content in _webp_chunks(data):
+        if name == b"EXIF":
+            content = public_exif(content).removeprefix(EXIF_PREFIX)
+        elif name == b"XMP ":
+            content = public_xmp(content)
+        elif name not in (b"VP8X", b"ICCP", b"ALPH", b"VP8 ", b"VP8L", b"ANIM", b"ANMF"):
+            continue
+        body += [struct.pack("<4sI", name, len(content)), content, bytes(len(content) % 2)]
+    return b"".join([struct.pack("<4sI", b"RIFF", sum(map(len, body))), *body]), ()

@@ -26,6 +26,12 @@ def check_size(width: int, height: int) -> None:
         )
 
 
+def check_side(samples: np.ndarray, longest: int, format: str) -> None:
+    """Refuse an image that is too long for an output format."""
+    if max(samples.shape[:2]) > longest:
+        raise UDCError(f"{format} holds at most {longest} pixels a side. Write a .png or .tif.")
+
+
 def row_bands(array: np.ndarray, multiple: int = 1) -> Iterator[slice]:
     """Split the rows into bands that fit the CPU's cache, so that no temporary is full size."""
     row_values = max(1, array[:1].size)
@@ -57,6 +63,22 @@ def from_float(pixels: np.ndarray, dtype: DTypeLike) -> np.ndarray:
             band += 0.5
         result[rows] = band
     return result
+
+
+def widen(samples: np.ndarray, bits: int) -> np.ndarray:
+    """Integer samples of ``bits`` bits, stretched to the whole range of their type."""
+    if samples.dtype.kind != "u" or bits >= 8 * samples.itemsize:
+        return samples
+    levels = np.arange(full_scale(samples.dtype) + 1) / (2**bits - 1)
+    return from_float(levels, samples.dtype)[samples]
+
+
+def narrow(samples: np.ndarray, bits: int) -> np.ndarray:
+    """The inverse of :func:`widen`."""
+    if bits >= 8 * samples.itemsize:
+        return samples
+    levels = np.linspace(0, 2**bits - 1, full_scale(samples.dtype) + 1)
+    return levels.round().astype(samples.dtype)[samples]
 
 
 def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:

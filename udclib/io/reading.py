@@ -14,15 +14,17 @@ from udclib.errors import UDCError
 from udclib.io.arrays import SensorOptions, interpret
 from udclib.io.dng import read_dng
 from udclib.io.dumps import read_dump
-from udclib.io.formats import signature, tiff_format
-from udclib.io.heic import read_heic
+from udclib.io.formats import quiet_codecs, signature, tiff_format
+from udclib.io.heif import read_avif, read_heic
 from udclib.io.images import Photo, RawImage
+from udclib.io.jpeg import read_jpeg
+from udclib.io.jxl import read_jxl
 from udclib.io.libraw import read_vendor_raw
-from udclib.io.pillow_formats import read_bmp, read_jpeg, read_webp
+from udclib.io.pillow_formats import read_bmp, read_webp
 from udclib.io.pixels import to_float, upright
 from udclib.io.png import read_png
 from udclib.io.scenes import read_npy, read_radiance
-from udclib.io.sensor import usable_gains
+from udclib.io.sensor import scaled_gains, usable_gains
 from udclib.io.tiff import read_tiff
 
 _PHOTO_READERS = {
@@ -31,14 +33,17 @@ _PHOTO_READERS = {
     "WEBP": read_webp,
     "BMP": read_bmp,
     "HEIC": read_heic,
+    "AVIF": read_avif,
+    "JXL": read_jxl,
 }
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming_errors(path: Path) -> Iterator[None]:
     """Put the file's name on every error. Decoders raise all kinds on damaged data."""
     try:
-        yield
+        with quiet_codecs():
+            yield
     except UDCError as error:
         raise UDCError(f"Cannot read {path}: {error}") from error
     except FileNotFoundError as error:
@@ -76,13 +81,14 @@ def read_image(
     """
     path = Path(path)
     options = SensorOptions(cfa, black_level, white_level, white_balance, bit_depth)
-    with _naming(path):
+    with naming_errors(path):
         if path.is_dir():
             raise UDCError("It is a folder, not an image.")
         if not path.stat().st_size:
             raise UDCError("The file is empty.")
         format = signature(path)
-        if format is None:
+        # A dump may start with the two bytes that announce a bare JPEG XL stream.
+        if format is None or (format == "JXL" and size and path.suffix.lower() != ".jxl"):
             return read_dump(path, options, size, packing)
         if format in _PHOTO_READERS:
             return interpret(*_PHOTO_READERS[format](path), options)
@@ -102,7 +108,10 @@ def read_image(
 
 def _rebalanced(raw: RawImage, options: SensorOptions) -> RawImage:
     gains = options.gains(raw.pixels, raw.cfa)
-    return dataclasses.replace(raw, white_balance=usable_gains(gains)) if gains else raw
+    if not (gains := gains and usable_gains(gains)):
+        return raw
+    exposure = min(raw.white_balance or (1.0,))
+    return dataclasses.replace(raw, white_balance=scaled_gains(gains, exposure))
 
 
 def read_mask(path: str | os.PathLike[str]) -> np.ndarray:

@@ -43,6 +43,16 @@ def write_radiance(path: Path, samples: np.ndarray, metadata: Metadata, quality:
     path.write_bytes(imagecodecs.rgbe_encode(np.ascontiguousarray(light)))
 
 
+def public_radiance(data: bytes) -> tuple[bytes, tuple[str, ...]]:
+    """The file with the same pixels, and only the header lines that say how to show them."""
+    header, _, rest = data.partition(b"\n\n")
+    needed = (b"#?", b"FORMAT=", b"EXPOSURE=", b"COLORCORR=", b"PRIMARIES=", b"PIXASPECT=")
+    lines = [line for line in header.split(b"\n") if line.startswith(needed)]
+    return b"\n".join([*lines, b"", rest]), ()
+
+
 def write_npy(path: Path, samples: np.ndarray, metadata: Metadata, quality: int) -> None:
     with path.open("wb") as file:
-        np.save(file, samples[..., 0] if samples.shape[2] == 1 else samples)
+        array = np.ascontiguousarray(samples[..., 0] if samples.shape[2] == 1 else samples)
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+        file.write(array.data)  # np.save would not name a full disk as the cause

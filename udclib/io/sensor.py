@@ -10,6 +10,7 @@ from udclib.io.pixels import row_bands
 from udclib.isp import CFA, CFAS, site_colours
 
 Gains = tuple[float, float, float]
+_DEEPEST_CLUSTER = 4
 _BY_COLOURS = {site_colours(cfa): cfa for cfa in CFAS}
 
 
@@ -80,12 +81,45 @@ def bin_blocks(mosaic: np.ndarray, side: int) -> np.ndarray:
     return total
 
 
+def fill_in(samples: np.ndarray, bad: np.ndarray, pattern: np.ndarray | None) -> None:
+    """Replace the ``bad`` pixels of H x W x C samples in place, from good ones of their colour.
+
+    Of the four lines through a pixel, the one whose two neighbours agree best gives their mean,
+    so that edges stay sharp. In a cluster, the filling works inwards.
+    """
+    period = np.array((1, 1) if pattern is None else pattern.shape)
+    lines = np.array([(0, 1), (1, 0), (1, 1), (1, -1)]) * period
+    steps = np.stack([lines, -lines])[:, :, None]  # side, line, pixel, axis
+    for _ in range(_DEEPEST_CLUSTER):
+        places, was_bad = np.argwhere(bad), bad.copy()
+        for band in row_bands(places):
+            near = places[band] + steps
+            inside = near.clip(0, np.array(bad.shape) - 1)
+            index = inside[..., 0], inside[..., 1]
+            good = (near == inside).all(axis=3) & ~was_bad[index]
+            values = samples[index] * good[..., None].astype(np.float32)
+            spread = np.where(good.any(axis=0), 1e30, np.inf)  # one neighbour is better than none
+            spread = np.where(good.all(axis=0), abs(values[0] - values[1]).sum(axis=2), spread)
+            best = spread.argmin(axis=0), np.arange(spread.shape[1])
+            count = good.sum(axis=0)[best]
+            rows, columns = places[band][count > 0].T
+            mean = values.sum(axis=0)[best][count > 0] / count[count > 0, None]
+            samples[rows, columns] = mean if samples.dtype.kind == "f" else mean.round()
+            bad[rows, columns] = False
+        if not bad.any():
+            break
+
+
 def usable_gains(gains: Sequence[float] | np.ndarray) -> Gains | None:
     """Scale R, G and B gains so that the smallest is 1; None if they are no white balance."""
     if len(gains) != 3 or not all(0 < gain < np.inf for gain in gains):
         return None
     red, green, blue = (float(gain) / float(min(gains)) for gain in gains)
     return (red, green, blue) if max(red, green, blue) < 1000 else None
+
+
+def scaled_gains(gains: Gains, factor: float) -> Gains:
+    return gains[0] * factor, gains[1] * factor, gains[2] * factor
 
 
 def grey_world(pixels: np.ndarray, cfa: CFA | None) -> Gains:

@@ -1,23 +1,37 @@
 """TIFF photos, and what DNG shares with them."""
 
+import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import tifffile
+from PIL.ExifTags import Base
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from udclib.errors import UDCError
-from udclib.io.exif import add_exif_to_tiff
+from udclib.io import iptc
+from udclib.io.directories import (
+    ASCII,
+    BYTE,
+    LONG,
+    RATIONAL,
+    RECORDS,
+    RESOURCES,
+    SHORT,
+    UNDEFINED,
+    XMP,
+    Directories,
+    empty_block,
+)
+from udclib.io.exif import descriptive, oriented_exif
 from udclib.io.icc import cmyk_to_srgb, srgb_profile
 from udclib.io.images import Metadata, TiffTag
-from udclib.io.pixels import check_size, from_float, full_scale, to_float
+from udclib.io.pixels import check_size, from_float, full_scale, row_bands, to_float
 from udclib.io.tagging import photo_metadata
 from udclib.messages import tell
 
 RAW_PHOTOMETRICS = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
-_XMP_TAG = 700
+_STRIP_BYTES = 1 << 20
 
 
 def directories(tiff: TiffFile) -> list[TiffPage]:
@@ -53,8 +67,18 @@ def read_tiff(path: Path, tiff: TiffFile) -> tuple[np.ndarray, Metadata]:
     if any(not other.aspage().is_reduced for other in tiff.pages[1:3]):
         tell(f"{path} holds several images. Only the first is read.")
     icc = page.iccprofile
-    metadata = photo_metadata("TIFF", path, icc, page.tags.valueof(_XMP_TAG))
+    metadata = photo_metadata("TIFF", path, icc, page.tags.valueof(XMP))
+    metadata = dataclasses.replace(metadata, iptc=_resources(path))
     return _as_grey_or_rgb(page, page_samples(page), icc), metadata
+
+
+def _resources(path: Path) -> bytes | None:
+    """The file's IPTC records, as the Photoshop resource that a JPEG keeps them in."""
+    file = Directories(path)
+    first = file.read(file.first)
+    if RECORDS in first:
+        return iptc.pack_resource(iptc.IPTC, bytes(first[RECORDS].value))
+    return iptc.clean_resources(bytes(first[RESOURCES].value)) if RESOURCES in first else None
 
 
 def _as_grey_or_rgb(page: TiffPage, samples: np.ndarray, icc: bytes | None) -> np.ndarray:
@@ -83,32 +107,63 @@ def _as_grey_or_rgb(page: TiffPage, samples: np.ndarray, icc: bytes | None) -> n
 
 
 def write_directory(
-    path: Path, samples: np.ndarray, metadata: Metadata, tags: Iterable[TiffTag], **options: Any
+    path: Path, samples: np.ndarray, metadata: Metadata, tags: Iterable[TiffTag]
 ) -> None:
-    """Write one uncompressed image with its EXIF."""
-    tifffile.imwrite(
-        path,
-        samples[..., 0] if samples.shape[2] == 1 else samples,
-        byteorder="<",
-        bigtiff=False,
-        metadata=None,
-        software="udclib",
-        planarconfig=None if samples.shape[2] == 1 else "contig",
-        extratags=[(*tag, True) for tag in tags],
-        **options,
-    )
-    add_exif_to_tiff(path, metadata.exif, metadata.orientation)
+    """Write one uncompressed image: its EXIF block, its directory and then its pixels.
+
+    With the block first, the offsets in a maker note stay right. tifffile cannot write that.
+    """
+    exif = Directories(oriented_exif(metadata.exif, metadata.orientation) or empty_block())
+    height, width, channels = samples.shape
+    row_bytes = samples[0].nbytes
+    rows = max(1, _STRIP_BYTES // row_bytes)
+    starts = np.arange(0, height, rows) * row_bytes
+    across, down = metadata.dpi or (1, 1)
+    defaults = {
+        Base.Software: (ASCII, "udclib"),
+        Base.XResolution: (RATIONAL, (round(across * 10), 10)),
+        Base.YResolution: (RATIONAL, (round(down * 10), 10)),
+        Base.ResolutionUnit: (SHORT, 2 if metadata.dpi else 1),
+    }
+    layout = {
+        Base.ImageWidth: (LONG, width),
+        Base.ImageLength: (LONG, height),
+        Base.BitsPerSample: (SHORT, [8 * samples.itemsize] * channels),
+        Base.Compression: (SHORT, 1),
+        Base.SamplesPerPixel: (SHORT, channels),
+        Base.RowsPerStrip: (LONG, rows),
+        Base.StripByteCounts: (LONG, np.diff(starts, append=samples.nbytes)),
+        Base.PlanarConfiguration: (SHORT, 1),
+        Base.SampleFormat: (SHORT, [3 if samples.dtype.kind == "f" else 1] * channels),
+    } | {code: (kind, value) for code, kind, _, value in tags}
+    entries = {code: exif.entry(*tag) for code, tag in defaults.items()}
+    entries |= descriptive(exif.read(exif.first))
+    entries |= {code: exif.entry(*tag) for code, tag in layout.items()}
+
+    def head(pixels_start: int) -> bytearray:
+        block = bytearray(exif.data)
+        offsets = exif.entry(LONG, pixels_start + starts)
+        exif.make_first(block, entries | {Base.StripOffsets: offsets})
+        return block + bytes(-len(block) % 16)
+
+    with path.open("wb") as file:
+        file.write(head(len(head(0))))
+        for band in row_bands(samples):
+            file.write(np.ascontiguousarray(samples[band], samples.dtype.newbyteorder(exif.order)))
 
 
 def write_tiff(path: Path, samples: np.ndarray, metadata: Metadata, quality: int) -> None:
     channels = samples.shape[2]
-    needs_tag = metadata.encoding == "srgb" and channels > 2
-    write_directory(
-        path,
-        samples,
-        metadata,
-        [(_XMP_TAG, 1, len(metadata.xmp), metadata.xmp)] if metadata.xmp else [],
-        photometric="rgb" if channels > 2 else "minisblack",
-        extrasamples=["unassalpha"] if channels in (2, 4) else None,
-        iccprofile=metadata.icc or (srgb_profile() if needs_tag else None),
-    )
+    needs_profile = metadata.encoding == "srgb" and channels > 2
+    blocks = {
+        (XMP, BYTE): metadata.xmp,
+        (RECORDS, UNDEFINED): dict(iptc.resources(metadata.iptc or b"")).get(iptc.IPTC),
+        (RESOURCES, BYTE): metadata.iptc,
+        (Base.InterColorProfile, UNDEFINED): metadata.icc or (needs_profile and srgb_profile()),
+    }
+    tags: list[TiffTag] = [(*key, len(block), block) for key, block in blocks.items() if block]
+    colours = PHOTOMETRIC.RGB if channels > 2 else PHOTOMETRIC.MINISBLACK
+    tags.append((Base.PhotometricInterpretation, SHORT, 1, colours))
+    if channels in (2, 4):
+        tags.append((Base.ExtraSamples, SHORT, 1, EXTRASAMPLE.UNASSALPHA))
+    write_directory(path, samples, metadata, tags)
