@@ -15,6 +15,7 @@ import torch
 
 from benchmarks.gpu import timings
 from tests.oracles import gpu_checks as checks
+from udclib.kernels import fallback
 
 CHECKS: dict[str, Callable[[str], str]] = {
     **{name: partial(checks.check, name) for name in checks.CHECKS},
@@ -72,6 +73,8 @@ def _work(name: str, pipe: Connection, profile: bool) -> None:
     def reporting_failure():
         try:
             yield
+            if fallback.failures:
+                raise RuntimeError(f"the plain form ran in place of a kernel: {fallback.failures}")
         except Exception:
             pipe.send(("FAILED", traceback.format_exc(-3)[-900:]))
 

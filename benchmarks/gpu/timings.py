@@ -143,6 +143,7 @@ def busiest_kernels(function: Callable[[], object]) -> str:
 
 _TOPK = partial(cases.topk, (2, 32, 1024, 1024), 2)
 _FSAS = partial(cases.fsas, (2, 64, 512, 512))
+_DEPTHWISE = partial(cases.depthwise, (1, 64, 1024, 1024), 3)
 TIMINGS: dict[str, Callable[[], Job]] = {
     "DREUDC 1024x1024 fp32": partial(network, "DREUDC", (1, 1, 1024, 1024), FP32, False),
     "DREUDC 2048x2048 fp32": partial(network, "DREUDC", (1, 1, 2048, 2048), FP32, False),
@@ -154,5 +155,6 @@ TIMINGS: dict[str, Callable[[], Job]] = {
     "top-k 2x32x1024x1024 bf16": partial(operation, _TOPK, BF16),
     "top-k 2x32x1024x1024 fp32, compiled inference": partial(against_compiler, _TOPK, False),
     "top-k 2x32x1024x1024 fp32, compiled training": partial(against_compiler, _TOPK, True),
+    "depth-wise 1x64x1024x1024 fp32": partial(operation, _DEPTHWISE, FP32),
     "norm 4x32x1024x1024 fp32": partial(operation, partial(cases.norm, (4, 32, 1024, 1024)), FP32),
 }

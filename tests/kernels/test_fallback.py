@@ -60,7 +60,7 @@ def test_every_call_of_a_cpu_kernel_may_fail_at_import(check, monkeypatch):
 
 
 def test_every_call_of_a_gpu_kernel_may_fail_at_import(check, monkeypatch):
-    for name in "dre_block", "fsas", "norm", "topk":
+    for name in "depthwise_layer", "dre_block", "fsas", "norm", "topk":
         monkeypatch.setitem(sys.modules, f"udclib.kernels.cuda.{name}", None)
         monkeypatch.delattr(cuda, name, raising=False)
     monkeypatch.setattr(cuda, "accepts", lambda x: True)

@@ -158,3 +158,11 @@ def test_onnx_has_free_sides_and_the_same_tie_rule(tmp_path):
         image, guide = inputs(*size)
         (out,) = session.run(None, {"image": image.numpy(), "guide": guide.numpy()})
         torch.testing.assert_close(torch.from_numpy(out), network(image, guide), atol=1e-5, rtol=0)
+
+
+def test_a_pass_with_its_guide_never_waits_for_the_device():
+    """A meta tensor has no values, so reading one on the host would raise."""
+    network, image = SGSFormer.small().to("meta"), torch.empty(2, 3, 70, 90, device="meta")
+    network(image).sum().backward()
+    with torch.no_grad():
+        assert network(image).is_meta

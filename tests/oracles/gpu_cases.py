@@ -99,6 +99,20 @@ def norm(shape: Shape) -> Case:
     return Case({"x": random_map(shape)}, _affine(shape[1]), _literal_norm, plain, channel_norm)
 
 
+def depthwise(shape: Shape, size: int) -> Case:
+    from udclib.kernels.cuda.depthwise_layer import depthwise_convolution
+
+    def plain(x: Tensor, filters: Tensor) -> Tensor:
+        return F.conv2d(x, filters, padding=size // 2, groups=shape[1])
+
+    def literal(x: Tensor, filters: Tensor) -> Tensor:
+        return plain(x.contiguous(), filters)
+
+    torch.manual_seed(0)
+    filters = {"filters": torch.randn(shape[1], 1, size, size) / size}
+    return Case({"x": random_map(shape)}, filters, literal, plain, depthwise_convolution)
+
+
 def _affine(dim: int) -> dict[str, Tensor]:
     return {"weight": torch.randn(dim), "bias": torch.randn(dim)}
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from tests.oracles import gpu_cases as cases
-from udclib.blocks import MGFN, SGSA, DREBlock, TransformerBlock
+from udclib.blocks import GDFN, MGFN, SGSA, DREBlock, TransformerBlock
 from udclib.kernels import fast_kernels, strip_budget
 
 FP32, FP16, BF16 = torch.float32, torch.float16, torch.bfloat16
@@ -30,6 +30,8 @@ CHECKS: dict[str, tuple[Callable[[], cases.Case], torch.dtype]] = {
     "FSAS black corner fp32": (partial(cases.fsas, (1, 64, 16, 10), True), FP32),
     "FSAS 40 channels fp16": (partial(cases.fsas, (1, 40, 5, 17)), FP16),
     "FSAS 12 channels bf16": (partial(cases.fsas, (1, 12, 8, 16)), BF16),
+    "depth-wise 3 fp32": (partial(cases.depthwise, (2, 42, 9, 11), 3), FP32),
+    "depth-wise 5 bf16": (partial(cases.depthwise, (2, 5, 2, 19), 5), BF16),
     "norm fp32": (partial(cases.norm, (2, 24, 7, 9)), FP32),
     "norm bf16": (partial(cases.norm, (1, 160, 5, 3)), BF16),
 }
@@ -64,9 +66,10 @@ class Blocks(nn.Module):
         self.first = DREBlock(16, None)
         # Without top-k, which may rightly choose otherwise in another precision.
         self.second = TransformerBlock(SGSA(16, 1, fractions=()), MGFN(16))
+        self.third = GDFN(16, ratio=2.5)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.second(self.first(x), x)
+        return self.third(self.second(self.first(x), x))
 
 
 def check_blocks(device: str, autocast: bool = False, backend: str | None = None) -> str:
@@ -77,7 +80,7 @@ def check_blocks(device: str, autocast: bool = False, backend: str | None = None
     run = torch.compile(blocks, backend=backend, fullgraph=True) if backend else blocks
     with (
         torch.autocast(device, BF16, autocast),
-        _expecting("mix_values", "mix_patches", "normalise"),
+        _expecting("mix_values", "mix_patches", "normalise", "convolve_layer"),
     ):
         result = run(x.to(device))
     result.square().mean().backward()
@@ -99,7 +102,7 @@ def check_strips(device: str) -> str:
     blocks, x = Blocks(), torch.randn(1, 16, 37, 5)
     with fast_kernels(False):
         exact = copy.deepcopy(blocks).double()(x.double())
-    with strip_budget(1):
+    with strip_budget(1), _expecting("convolve_layer"):
         return judge(
             {"result": _error(blocks.to(device)(x.to(device)), exact, True)}, TOLERANCES[FP32]
         )
@@ -129,11 +132,17 @@ WHOLE_BLOCKS = {
 @contextlib.contextmanager
 def _expecting(*kernels: str) -> Iterator[None]:
     """Raise if the plain form ran in place of any of the ``kernels``."""
-    from udclib.kernels.cuda import dre_block_pixels, fsas_patches, norm_pixels, topk_pixels
+    from udclib.kernels.cuda import (
+        depthwise,
+        dre_block_pixels,
+        fsas_patches,
+        norm_pixels,
+        topk_pixels,
+    )
 
     spies = {}
     with contextlib.ExitStack() as patches:
-        for module in dre_block_pixels, fsas_patches, norm_pixels, topk_pixels:
+        for module in depthwise, dre_block_pixels, fsas_patches, norm_pixels, topk_pixels:
             for name in set(kernels) & set(vars(module)):
                 launch = getattr(module, name).__getitem__
                 spies[name] = patches.enter_context(mock.patch.object(module, name)).__getitem__

@@ -6,12 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from udclib.blocks.layers import SeparableConv, depthwise, pointwise, use_vector_kernels
+from udclib.blocks.layers import Depthwise, SeparableConv, pointwise, use_vector_kernels
 from udclib.blocks.maps import check_map, in_layout_of
 from udclib.errors import UDCError
+from udclib.kernels import cuda
 from udclib.kernels.fallback import or_plain
 from udclib.kernels.strips import map_strips
-from udclib.kernels.switch import remember_layers
+from udclib.kernels.switch import has_own_layers, remember_layers
 
 
 class FeedForward(nn.Module):
@@ -64,6 +65,12 @@ class GDFN(FeedForward):
         remember_layers(self)
 
     def _plain(self, x: Tensor) -> Tensor:
+        if cuda.accepts_for_inference(x) and has_own_layers(self):
+            with or_plain("GPU"):
+                from udclib.kernels.cuda.depthwise_layer import gated_depthwise_convolution
+
+                hidden, filters = self.expand.pointwise(x), self.expand.depthwise.weight
+                return self.project(gated_depthwise_convolution(hidden, filters))
         main, gate = self.expand(x).chunk(2, dim=1)
         return self.project(F.gelu(main) * gate)
 
@@ -86,8 +93,8 @@ class MGFN(FeedForward):
         self.main = SeparableConv(dim, self.hidden)
         self.fine = SeparableConv(dim, self.hidden // 2, 3)
         self.coarse = SeparableConv(dim, self.hidden // 2, 5)
-        self.fine_again = depthwise(self.hidden, 3)
-        self.coarse_again = depthwise(self.hidden, 5)
+        self.fine_again = Depthwise(self.hidden, 3)
+        self.coarse_again = Depthwise(self.hidden, 5)
         self.merge = pointwise(2 * self.hidden, self.hidden)
         remember_layers(self)
 
@@ -112,7 +119,7 @@ class MFFN(FeedForward):
         width = int(ratio * dim)
         super().__init__(dim, 2 * width)
         self.expand = pointwise(dim, width)
-        self.fine, self.coarse = depthwise(width, 3), depthwise(width, 5)
+        self.fine, self.coarse = Depthwise(width, 3), Depthwise(width, 5)
         remember_layers(self)
 
     def _plain(self, x: Tensor) -> Tensor:
@@ -136,8 +143,8 @@ class MSFN(FeedForward):
         width = int(ratio * dim)
         super().__init__(dim, 4 * width)
         self.expand = pointwise(dim, width)
-        self.fine, self.coarse = depthwise(width, 3), depthwise(width, 5)
-        self.fine_again, self.coarse_again = depthwise(2 * width, 3), depthwise(2 * width, 5)
+        self.fine, self.coarse = Depthwise(width, 3), Depthwise(width, 5)
+        self.fine_again, self.coarse_again = Depthwise(2 * width, 3), Depthwise(2 * width, 5)
         remember_layers(self)
 
     def _plain(self, x: Tensor) -> Tensor:

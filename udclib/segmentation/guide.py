@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from udclib.errors import UDCError
+from udclib.kernels.topk_attention import full_precision
 from udclib.segmentation.slic import SLIC
 from udclib.segmentation.thumbnail import shrink
 
@@ -42,7 +43,7 @@ def guide_image(
         raise UDCError("alpha must be from 0 to 1, and overlap 'smallest' or 'sum'.")
     if image.numel() == 0:
         return image.clone()
-    with torch.autocast(image.device.type, enabled=False):
+    with full_precision(image):
         pixels = image.detach().to(torch.promote_types(image.dtype, torch.float32))
         regions = segmenter(pixels)
         if isinstance(regions, Tensor):

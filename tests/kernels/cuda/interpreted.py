@@ -28,6 +28,7 @@ def registrations():
     arguments = {
         "topk_attention": (*maps, *others, 0x03030202, True, torch.float32),
         "fsas_core": (*inputs(cases.fsas((1, 4, 3, 2))).values(), 1e-5),
+        "depthwise_convolution": tuple(inputs(cases.depthwise((1, 4, 3, 2), 3)).values()),
         "channel_norm": (*inputs(cases.norm((2, 4, 3, 2))).values(), 1e-5, torch.float32),
     }
     for name, values in arguments.items():

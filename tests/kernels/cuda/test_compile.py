@@ -13,7 +13,7 @@ triton = pytest.importorskip("triton")
 KERNELS = {
     "sum_products", "mixing_matrix", "mix_values", "matrix_gradients", "pixel_gradients",
     "mix_patches", "patch_gradients", "convolution_gradients", "normalise", "norm_gradients",
-    "enter_block", "leave_block",
+    "enter_block", "leave_block", "convolve_layer",
 }  # fmt: skip
 SHARED_MEMORY = 99 * 1024  # what a block may have on the smallest GPUs since Ampere
 
@@ -24,6 +24,7 @@ def test_every_kernel_compiles(capability, monkeypatch):
     from triton.backends.compiler import GPUTarget
     from triton.runtime.jit import JITFunction
 
+    from udclib.kernels.cuda.depthwise_layer import gated_depthwise_convolution
     from udclib.kernels.cuda.dre_block import run_dre_block
 
     driver = SimpleNamespace(
@@ -44,6 +45,7 @@ def test_every_kernel_compiles(capability, monkeypatch):
         result.backward(result.detach())
     for dim, beta in (8, None), (128, torch.ones(1, 128)):
         run_dre_block(DREBlock(dim), torch.ones(1, dim, 2, 2), beta)
+    gated_depthwise_convolution(torch.ones(1, 64, 2, 2), torch.ones(64, 1, 3, 3))
 
     assert {kernel.name for kernel in compiled} == KERNELS
     for kernel in compiled:

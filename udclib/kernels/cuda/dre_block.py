@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from udclib.kernels.cuda import dre_block_pixels
-from udclib.kernels.cuda.fsas import as_taps, launch_patches
+from udclib.kernels.cuda.depthwise_layer import as_taps
+from udclib.kernels.cuda.fsas import launch_patches
 from udclib.kernels.cuda.layout import block_for, contiguous, dense, empty_map, tiles
 
 _TILE = 64  # pixels

@@ -8,13 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from udclib.kernels.cuda import depthwise, fsas_patches
+from udclib.kernels.cuda import fsas_patches
+from udclib.kernels.cuda.depthwise_layer import as_taps, launch_gradients
 from udclib.kernels.cuda.layout import block_for, dense, empty_map, tiles
 from udclib.kernels.cuda.norm import launch_norm, launch_norm_gradients
 from udclib.kernels.cuda.operators import Launcher, differentiable
 from udclib.kernels.fsas import PATCH
-
-_GRADIENT_TILE = 128, 32  # pixels, channels
 
 
 def depthwise_fsas_core(
@@ -50,11 +49,8 @@ def _backward(
     mixed: Tensor, eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
     """The gradients of ``hidden``, of the filters as 9 x 3C, and of weight and bias as 2 x C."""
-    batch, channels, height, width = hidden.shape
     hidden, taps, (grid, sizes) = dense(hidden), as_taps(filters), _geometry(hidden)
-    d_qkv, d_hidden = empty_map(hidden), empty_map(hidden)
-    pixels, (tile, group) = batch * height * width, _GRADIENT_TILE
-    terms = taps.new_empty(tiles(pixels, tile), 9, channels)
+    d_qkv = empty_map(hidden)
     with torch.cuda.device_of(hidden):
         d_mixed, d_affine = launch_norm_gradients(
             d_result, dense(mixed), weight, bias, eps, hidden, taps, d_qkv
@@ -62,11 +58,7 @@ def _backward(
         fsas_patches.patch_gradients[grid](
             hidden, taps, d_mixed, d_qkv, **sizes, PRECISE=_is_precise(hidden)
         )
-        depthwise.convolution_gradients[(len(terms) * tiles(channels, group),)](
-            d_qkv, hidden, taps, d_hidden, terms, pixels, height, width,
-            STEP=channels, CHANNELS=group, TILE=tile,
-        )  # fmt: skip
-    return d_hidden, terms.sum(0), d_affine
+        return *launch_gradients(d_qkv, hidden, taps, 3), d_affine
 
 
 def _fake_forward(
@@ -104,11 +96,6 @@ _operator = differentiable(
     _save,
     _differentiate,
 )
-
-
-def as_taps(filters: Tensor) -> Tensor:
-    """The filters as the kernels read them: 9 x 3C in fp32."""
-    return filters.reshape(-1, 9).T.contiguous().float()
 
 
 def _is_precise(hidden: Tensor) -> bool:
