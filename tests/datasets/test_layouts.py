@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -148,3 +150,42 @@ def test_raw_pairs_share_one_white_balance_that_overrides_their_own(tmp_path):
         for pair in open_pairs(tmp_path, white_balance=given):
             assert pair.white_balance == pytest.approx(expected, rel=1e-3)
             assert pair.lq.numpy() == pytest.approx(0.1, abs=1e-4)
+
+
+@pytest.mark.parametrize("layout", ["dreudc", "udc-sit"])
+def test_the_users_levels_replace_a_sets_own(tmp_path, layout):
+    for side in ("axon", "clean"):
+        save(tmp_path / "raw" / "train" / side / "1.png", np.full((8, 12), 564, np.uint16))
+    for side in ("input", "GT"):
+        (tmp_path / "train" / side).mkdir(parents=True)
+        np.save(tmp_path / "train" / side / "1.npy", np.full((6, 4, 4), 564.0))
+    levels = {"black_level": 64, "white_level": 2064, "white_balance": (2, 1, 3), "cfa": "BGGR"}
+    (pair,) = open_pairs(tmp_path, layout, subset="axon", size=None, **levels)
+    assert (pair.cfa, pair.white_balance) == ("BGGR", (2, 1, 3))
+    assert np.allclose(pair.lq, 0.25) and np.allclose(pair.hq, 0.25)
+    (pair,) = open_pairs(tmp_path, layout, subset="axon", bit_depth=12)
+    assert np.allclose(pair.lq, 564 / 4095)
+
+
+def test_all_of_synths_psfs_and_stacks_can_go_to_worker_processes(tmp_path):
+    for side in ("GT", *(f"input/ZTE_new_{psf}" for psf in range(1, 10))):
+        (tmp_path / side / "train").mkdir(parents=True)
+        np.save(tmp_path / side / "train" / "001.npy", np.ones((4, 4, 3), np.float32))
+    pairs = pickle.loads(pickle.dumps(open_pairs(tmp_path, "synth", subset="all")))
+    assert [pair.name for pair in pairs] == list(pairs.names) == [f"{n}-001" for n in range(1, 10)]
+    stack = random(0, (2, 8, 12, 3))
+    for side in ("display", "gt"):
+        savemat(tmp_path / f"toled_val_{side}.mat", {f"val_{side}": stack})
+    pairs = pickle.loads(pickle.dumps(open_pairs(tmp_path, "oled", subset="toled", split="val")))
+    assert np.allclose(pairs[1].hq.permute(1, 2, 0), stack[1] / 255)
+
+
+def test_another_cameras_truth_is_cropped_to_the_captures_bayer_order(tmp_path):
+    colours = torch.tensor([0.2, 0.4, 0.6]).view(1, 3, 1, 1).expand(1, 3, 8, 12)
+    for side, cfa in (("LQ", "RGGB"), ("HQ", "GBRG")):
+        pixels = mosaic(colours, cfa)[0, 0].numpy()
+        write_dng(tmp_path / side / "a.dng", pixels, RawImage(pixels, cfa))
+    with pytest.raises(UDCError, match="different Bayer orders"):
+        open_pairs(tmp_path)[0]
+    (pair,) = open_pairs(tmp_path, aligned=False)
+    assert not pair.aligned and torch.equal(pair.hq, pair.lq[:, :7])

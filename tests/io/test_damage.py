@@ -1,6 +1,7 @@
 """Damaged and oversized files. UDCLIB_FUZZ sets the number of mutations for a longer run."""
 
 import contextlib
+import errno
 import os
 import struct
 import tracemalloc
@@ -153,3 +154,18 @@ def test_no_full_size_temporaries(tmp_path, suffix):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < (1.7 if like else 1.4) * pixels.size * 4  # the floats and the stored samples
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".dng", ".npy", ".png", ".jpg", ".heic"])
+def test_a_full_disk_is_named(tmp_path, suffix):
+    resource = pytest.importorskip("resource")  # a limit on file size fails a write as a disk does
+    raw = io.RawImage(np.random.default_rng(0).random((200, 200), np.float32), "RGGB")
+    write = io.write_dng if suffix == ".dng" else io.write_image
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with pytest.raises(UDCError, match=os.strerror(errno.EFBIG)):
+            write(tmp_path / f"a{suffix}", raw.pixels, raw)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())

@@ -31,6 +31,7 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.large_files, self.requests = {}, {}, []
         self.after_info = lambda: None
+        self.forbidden = "^$"  # paths that get a 403
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -38,6 +39,8 @@ class Handler(BaseHTTPRequestHandler):
         path = unquote(urlsplit(self.path).path)
         self.server.requests.append((self.command, path))
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if re.search(self.server.forbidden, path):
+            return self.reply({"error": "You don't have the rights."}, 403)
         routes = {
             "/api/repos/create": self.create,
             "/api/validate-yaml": lambda: self.reply({}),

@@ -9,8 +9,8 @@ def publish(
     model: Annotated[str, typer.Argument(help="A checkpoint folder, zoo name or panel file.")],
     repo: Annotated[str, typer.Argument(metavar="OWNER/REPO", help="Created if it is missing.")],
     private: Annotated[
-        bool, typer.Option("--private", help="Keep the repository private.")
-    ] = False,
+        bool, typer.Option("--private/--public", help="Who may see a new repository.")
+    ] = True,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a model that is there already.")
     ] = False,

@@ -21,6 +21,7 @@ def read_pair(
     cfa: str | None = None,
     encoding: isp.Encoding | None = None,
     eight_bit: bool = False,
+    aligned: bool = True,
     **raw_options: Any,
 ) -> Pair:
     """Read two photos, raws or HDR scenes, in the orientation that the capture is stored in.
@@ -31,8 +32,13 @@ def read_pair(
     truth = capture if hq_path == lq_path else read_image(hq_path, cfa=cfa, **raw_options)
     mosaics = [image for image in (capture, truth) if isinstance(image, RawImage) and image.cfa]
     if len({image.cfa for image in mosaics}) > 1:
-        raise UDCError(f"{lq_path} and {hq_path} have different Bayer orders.")
-    if truth.orientation != capture.orientation and truth not in mosaics:
+        if aligned:
+            raise UDCError(f"{lq_path} and {hq_path} have different Bayer orders.")
+        top, left = isp.cfa_offset(isp.check_cfa(mosaics[1].cfa), isp.check_cfa(mosaics[0].cfa))
+        truth = dataclasses.replace(
+            mosaics[1], pixels=truth.pixels[top:, left:], cfa=mosaics[0].cfa
+        )
+    elif truth.orientation != capture.orientation and truth not in mosaics:
         turned = undo_upright(upright(truth.pixels, truth.orientation), capture.orientation)
         truth = dataclasses.replace(truth, pixels=turned)
 
@@ -49,6 +55,7 @@ def read_pair(
         encoding=encoding or lq_encoding or hq_encoding,
         eight_bit=eight_bit,
         orientation=capture.orientation,
+        aligned=aligned,
     )
 
 

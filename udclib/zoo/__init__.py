@@ -4,7 +4,7 @@ from udclib.zoo.card import Card, Score, Source
 from udclib.zoo.card_text import model_card
 from udclib.zoo.index import list_pretrained
 from udclib.zoo.loading import as_restorer, load_pretrained
-from udclib.zoo.publishing import publish, publish_zoo
+from udclib.zoo.publishing import publish
 from udclib.zoo.registry import NETWORKS, STAGES
 from udclib.zoo.restorer import Restorer
 
@@ -20,5 +20,4 @@ __all__ = [
     "load_pretrained",
     "model_card",
     "publish",
-    "publish_zoo",
 ]

@@ -16,7 +16,7 @@ _LOG_IN = "run `hf auth login`, or set HF_TOKEN"
 class Access:
     """How to reach the Hub and its cache."""
 
-    token: str | None = field(default=None, repr=False)
+    token: str | bool | None = field(default=None, repr=False)
     cache_dir: str | os.PathLike[str] | None = None
     offline: bool = False
 
@@ -42,6 +42,17 @@ def download(repo: str, revision: str | None, access: Access) -> Path:
     return folder
 
 
+def _refusal(repo: str, error: BaseException | None) -> str | None:
+    """The message for a 4xx answer, which the client often wraps in an error of another kind."""
+    while error is not None:
+        status = getattr(getattr(error, "response", None), "status_code", 0)
+        if 400 <= status < 500:
+            advice = f"\nFor a token that gives access, {_LOG_IN}." if status in (401, 403) else ""
+            return f"The Hub refused a request for {repo}: {error}{advice}"
+        error = error.__cause__
+    return None
+
+
 @contextmanager
 def hub_errors(repo: str) -> Iterator[None]:
     """Turn the Hub client's errors into ones that name the cause."""
@@ -62,14 +73,10 @@ def hub_errors(repo: str) -> Iterator[None]:
         cause = error.__cause__
         offline = cause is None or isinstance(cause, errors.OfflineModeIsEnabled)
         reason = "offline mode is on" if offline else f"the Hub is unreachable ({cause})"
-        raise UDCError(f"{repo} is not in the cache, and {reason}.") from error
-    except errors.HfHubHTTPError as error:
-        refused = error.response.status_code in (401, 403)
-        advice = f"\nFor a token that gives access, {_LOG_IN}." if refused else ""
-        raise UDCError(f"The Hub refused a request for {repo}: {error}{advice}") from error
+        message = _refusal(repo, error) or f"{repo} is not in the cache, and {reason}."
+        raise UDCError(message) from error
     except (errors.HFValidationError, errors.LocalTokenNotFoundError) as error:
         raise UDCError(str(error)) from error
     except Exception as error:  # the client's transport errors share no base class across versions
-        raise UDCError(
-            f"The Hub is unreachable, or the transfer of {repo} failed: {error}"
-        ) from error
+        failure = f"The Hub is unreachable, or the transfer of {repo} failed: {error}"
+        raise UDCError(_refusal(repo, error) or failure) from error

@@ -1,6 +1,7 @@
 """Uploads to the Hugging Face Hub."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -10,12 +11,18 @@ from udclib.errors import UDCError
 from udclib.messages import tell
 from udclib.zoo.card_text import render_card
 from udclib.zoo.config import CARD_FILE, CONFIG_FILE, WEIGHTS_FILE, read_config
-from udclib.zoo.hub import Access, download, hub_errors
-from udclib.zoo.index import HubEntry, list_pretrained, packaged_folder, read_index, write_index
+from udclib.zoo.hub import hub_errors
+from udclib.zoo.index import list_pretrained, packaged_folder
 from udclib.zoo.loading import as_restorer
 
+# The Hub's identifiers for the licences that weights commonly have.
+_LICENCES = (
+    *("apache-2.0", "mit", "bsd-2-clause", "bsd-3-clause", "gpl-3.0", "agpl-3.0", "cc0-1.0"),
+    *(f"cc-by{kind}-4.0" for kind in ("", "-sa", "-nd", "-nc", "-nc-sa", "-nc-nd")),
+)
 _PAGE = """\
 ---
+{licence}
 library_name: udclib
 pipeline_tag: image-to-image
 tags:
@@ -38,7 +45,7 @@ def publish(
     model: nn.Module | str | os.PathLike[str],
     repo: str,
     *,
-    private: bool = False,
+    private: bool = True,
     token: str | None = None,
     overwrite: bool = False,
 ) -> str:
@@ -46,6 +53,9 @@ def publish(
 
     Only ``config.json``, ``model.safetensors`` and ``README.md`` are sent. A repository that has
     any of them already is refused, unless ``overwrite``.
+
+    :param private: A panel's profile can be a trade secret, so a new repository is private, and a
+        public one is refused, unless this is false. No repository's visibility is ever changed.
     """
     from huggingface_hub import CommitOperationAdd, HfApi
 
@@ -56,7 +66,12 @@ def publish(
         api.create_repo(repo, private=private, exist_ok=True)
         info = api.model_info(repo)
     if private and not info.private:
-        raise UDCError(f"{repo} exists and is public, so nothing was uploaded as private.")
+        raise UDCError(
+            f"{repo} exists and is public, so nothing was uploaded. To publish there for all to "
+            "see, pass --public (private=False)."
+        )
+    if info.private and not private:
+        tell(f"{repo} is private, and stays so. Its settings on the Hub can make it public.")
     if not overwrite and any(file.rfilename in files for file in info.siblings or ()):
         raise UDCError(f"{repo} holds a model or card already. Pass --overwrite (overwrite=True).")
     additions = [CommitOperationAdd(name, content) for name, content in files.items()]
@@ -64,24 +79,20 @@ def publish(
         return api.create_commit(repo, additions, commit_message="Publish with udclib").oid
 
 
-def publish_zoo(owner: str, *, token: str | None = None, overwrite: bool = False) -> None:
-    """For maintainers: move each packaged checkpoint to ``owner/<name>`` on the Hub.
+def _licence(terms: str) -> str:
+    """The card's metadata for these terms: the Hub's own identifier, or else "other"."""
+    if (name := _slug(terms)) in _LICENCES:
+        return f"license: {name}"
+    if not terms:
+        return "license: unknown"
+    name = _slug(re.split(r"[,.;(](?!\d)", terms)[0])  # the card's text has the terms in full
+    if name in ("", *_LICENCES):  # a known licence with conditions is not that licence
+        name = "see-model-card"
+    return f'license: other\nlicense_name: "{name}"'
 
-    The index then names that commit. The packaged weights are deleted once a fresh download equals
-    them; ``config.json`` stays, for the card. After an interruption, a rerun does the rest.
-    """
-    index = read_index()
-    for name in [name for name, entry in index.items() if entry is None]:
-        repo, weights = f"{owner}/{name}", packaged_folder(name) / WEIGHTS_FILE
-        commit = publish(name, repo, token=token, overwrite=overwrite)
-        with tempfile.TemporaryDirectory() as cache:
-            copy = download(repo, commit, Access(token, cache)) / WEIGHTS_FILE
-            if copy.read_bytes() != weights.read_bytes():
-                raise UDCError(f"The weights that came back from {repo} differ from {weights}.")
-        index[name] = HubEntry(repo, commit)
-        write_index(index)
-        weights.unlink()
-        tell(f"{name} is now {repo} at {commit}")
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9.]+", "-", text.lower())[:60].strip("-.")
 
 
 def _files(model: nn.Module | str | os.PathLike[str], repo: str) -> dict[str, bytes]:
@@ -95,6 +106,7 @@ def _files(model: nn.Module | str | os.PathLike[str], repo: str) -> dict[str, by
             folder = stored if (stored / WEIGHTS_FILE).is_file() else folder
         if folder == Path(temporary):
             restorer.save(folder)
-        card = render_card(repo, read_config(folder), from_zoo)
+        config = read_config(folder)
         files = {name: (folder / name).read_bytes() for name in (CONFIG_FILE, WEIGHTS_FILE)}
-    return files | {CARD_FILE: _PAGE.format(card=card, repo=repo).encode()}
+    card, licence = render_card(repo, config, from_zoo), _licence(config.card.terms)
+    return files | {CARD_FILE: _PAGE.format(card=card, licence=licence, repo=repo).encode()}
