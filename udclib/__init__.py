@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from udclib.adaptation import adapt
     from udclib.evaluation import evaluate
     from udclib.panels import calibrate
-    from udclib.pipeline import restore, restore_files
+    from udclib.pipeline import restore, restore_files, restore_frames
     from udclib.training import train
     from udclib.zoo import list_pretrained, load_pretrained
 
@@ -28,6 +28,7 @@ __all__ = [
     "load_pretrained",
     "restore",
     "restore_files",
+    "restore_frames",
     "train",
 ]
 
@@ -39,6 +40,7 @@ _HOMES = {
     "load_pretrained": "zoo",
     "restore": "pipeline",
     "restore_files": "pipeline",
+    "restore_frames": "pipeline",
     "train": "training",
 }
 

@@ -34,7 +34,7 @@ def restore(
     format: Annotated[
         str | None, Option(help="For all results in a folder: png, jpg, tif, dng, ...")
     ] = None,
-    quality: Annotated[int, Option(help="Of JPEG, WebP and HEIC results.")] = 95,
+    quality: Annotated[int, Option(help="Of lossy photos and of videos.")] = 95,
     recursive: Annotated[bool, Option("--recursive", "-r", help="Include subfolders.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace existing results.")] = False,
     skip_existing: Annotated[
@@ -55,7 +55,7 @@ def restore(
     packing: raw.Packing = None,
     white_balance: raw.WhiteBalance = None,
 ) -> None:
-    """Restore photos and raw files.
+    """Restore photos, raw files and videos.
 
     Under torchrun, the processes share the files.
     """

@@ -13,12 +13,14 @@ from udclib.devices import naming_out_of_memory
 from udclib.errors import UDCError
 from udclib.messages import tell
 from udclib.pipeline import outputs, provenance
+from udclib.pipeline.clips import ClipJob, sample_frames
 from udclib.pipeline.engine import AUTO, Engine, Model
 from udclib.pipeline.options import Keywords, Options
 from udclib.pipeline.outputs import Job
 from udclib.pipeline.progress import one_step, restoring_bar
 from udclib.pipeline.result import Result
 from udclib.pipeline.running import Advance
+from udclib.video.containers import is_video
 
 _JUDGED_TOGETHER = 12
 
@@ -67,7 +69,7 @@ def restore_files(
     A file that fails is named with its cause, and the rest go on. Check the report's ``failed``.
 
     :param format: A suffix for all results, such as ``"jpg"`` or ``"dng"``. By default a photo
-        keeps its format and a raw gives a 16-bit PNG.
+        or a video keeps its format and a raw gives a 16-bit PNG.
     :param recursive: Include subfolders, and repeat them in ``output``.
     :param skip_existing: Pass over inputs whose result is there, to go on after an interruption.
         If a result's name is taken by that of another input, it gets its folder's name added.
@@ -89,7 +91,8 @@ def restore_files(
         with _noting_failure(job, report):
             if skip_existing:
                 job = _with_own_target(job, jobs, Path(output), settings)
-            outputs.check_target(job.target, identities, settings.overwrite or skip_existing)
+            may_exist = settings.overwrite or skip_existing
+            outputs.check_target(job.target, identities, may_exist, is_video(job.source))
             if skip_existing and job.target.exists():
                 report.skipped[job.source] = job.target
             else:
@@ -97,7 +100,8 @@ def restore_files(
     if same_camera and pending:
         engine.settle(_samples(jobs, settings), f"{len(jobs)} files of one camera")
     with restoring_bar(len(pending), settings.progress) as advance:
-        _run(pending, engine, report, advance)
+        _run([job for job in pending if not is_video(job.source)], engine, report, advance)
+        _run_videos([job for job in pending if is_video(job.source)], engine, report, advance)
     return report
 
 
@@ -117,7 +121,10 @@ def _samples(jobs: list[Job], options: Options) -> Iterator[io.Photo | io.RawIma
     count = min(len(jobs), _JUDGED_TOGETHER)
     for index in range(count):
         with suppress(UDCError):
-            yield io.read_image(jobs[index * len(jobs) // count].source, **options.for_files)
+            if is_video(source := jobs[index * len(jobs) // count].source):
+                yield from sample_frames(source, _JUDGED_TOGETHER // count)
+            else:
+                yield io.read_image(source, **options.for_files)
 
 
 def _run(jobs: list[Job], engine: Engine, report: BatchReport, advance: Advance | None) -> None:
@@ -151,6 +158,19 @@ def _run(jobs: list[Job], engine: Engine, report: BatchReport, advance: Advance 
                     behind.result()
                 behind = writer.submit(write, job, result)
                 del result
+
+
+def _run_videos(
+    jobs: list[Job], engine: Engine, report: BatchReport, advance: Advance | None
+) -> None:
+    for job in jobs:
+        with one_step(advance) as share, _noting_failure(job, report):
+            clip = ClipJob(job.source, engine)
+            if engine.is_automatic:
+                report.models[job.source] = clip.engine.choice
+            clip.write(job.target, share)
+            provenance.note_result(job.source, job.target)
+            (report.restored if clip.is_restored else report.unchanged)[job.source] = job.target
 
 
 @contextmanager

@@ -12,6 +12,9 @@ from udclib import io
 from udclib.atomic import check_writable
 from udclib.errors import UDCError
 from udclib.io.folders import image_stem, name_key
+from udclib.video.containers import MUXERS, is_video, video_suffix
+
+_SUFFIXES = {*io.OUTPUT_SUFFIXES, *MUXERS}
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,18 @@ def file_identities(paths: Iterable[str | os.PathLike[str]]) -> set[tuple[int, i
     return identities
 
 
-def check_target(target: Path, inputs: set[tuple[int, int | str]], overwrite: bool) -> None:
+def check_target(
+    target: Path, inputs: set[tuple[int, int | str]], overwrite: bool, video: bool = False
+) -> None:
     """Refuse, before any work, an output that may not or cannot be written."""
     if file_identities([target]) & inputs:
         raise UDCError(f"{target} is an input, and inputs are never overwritten. Name another.")
     check_writable(target, overwrite)
-    io.check_output(target)
+    if video != (target.suffix.lower() in MUXERS):
+        only = f"A video, and only a video, is written as {' '.join(MUXERS)}"
+        raise UDCError(f"Cannot write {target}. {only}")
+    if not video:
+        io.check_output(target)
 
 
 def default_output(inputs: Sequence[Path], format: str | None) -> str:
@@ -54,8 +63,7 @@ def default_output(inputs: Sequence[Path], format: str | None) -> str:
     if source.is_dir():
         named = source.resolve() if source.name in ("", "..") else source
         return f"{named}-restored{os.sep}"
-    suffix = _suffix(format) or io.default_suffix(source)
-    return str(source.with_name(f"{image_stem(source)}-restored{suffix}"))
+    return str(source.with_name(_result_name(source, _suffix(format), "-restored")))
 
 
 def plan_jobs(
@@ -68,21 +76,21 @@ def plan_jobs(
         if suffix and suffix != output.suffix.lower():
             raise UDCError(f"The format {format} contradicts the output's name, {output}.")
         return [Job(inputs[0], output)]
-    if not names_folder and (output.exists() or output.suffix.lower() in io.OUTPUT_SUFFIXES):
+    if not names_folder and (output.exists() or output.suffix.lower() in _SUFFIXES):
         _require_all(inputs)
         raise UDCError(
             f"For a folder or several inputs, the output must be a folder, not {output}."
         )
     check_writable(output, overwrite=True, folder=True)
-    if suffix:
+    if suffix and suffix not in MUXERS:
         io.check_output(output / f"*{suffix}")
     jobs = {}
     for source, folder in _sources(inputs, output, recursive):
-        target = output / folder / f"{image_stem(source)}{suffix or io.default_suffix(source)}"
+        target = output / folder / _result_name(source, suffix)
         jobs[source.parent.resolve() / source.name] = Job(source, target)
     if not jobs:
         hint = "" if recursive else " For subfolders, pass --recursive (recursive=True)."
-        raise UDCError(f"There are no images in {', '.join(map(str, inputs))}.{hint}")
+        raise UDCError(f"There are no images or videos in {', '.join(map(str, inputs))}.{hint}")
     return _with_distinct_targets(list(jobs.values()))
 
 
@@ -92,6 +100,15 @@ def other_names(job: Job, plan: Iterable[Job]) -> Iterator[Job]:
     marks = itertools.chain([folder], (f"{folder}_{number}" for number in itertools.count(2)))
     jobs = (_marked(job, job.target, mark) for mark in marks)
     return (job for job in jobs if _key(job.target) not in planned)
+
+
+def _result_name(source: Path, suffix: str | None, mark: str = "") -> str:
+    """A ``suffix`` for images leaves videos in their format, and the other way round."""
+    video = is_video(source)
+    if suffix is None or video != (suffix in MUXERS):
+        suffix = video_suffix(source) if video else io.default_suffix(source)
+    stem = source.stem if source.suffix.lower() in MUXERS else image_stem(source)
+    return f"{stem}{mark}{suffix}"
 
 
 def _suffix(format: str | None) -> str | None:
@@ -117,7 +134,8 @@ def _sources(inputs: Sequence[Path], output: Path, recursive: bool) -> Iterable[
         root = path.resolve()
         if root == results:
             raise UDCError(f"{output} is an input folder. Write the results to another one.")
-        for file in io.list_images(path, recursive):
+        videos = filter(is_video, io.list_other_files(path, recursive))
+        for file in (*io.list_images(path, recursive), *videos):
             relative = file.relative_to(path)
             # Earlier results in a subfolder of the input are not inputs.
             if not (results.is_relative_to(root) and (root / relative).is_relative_to(results)):

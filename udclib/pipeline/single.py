@@ -20,6 +20,7 @@ from udclib.pipeline.outputs import check_target, file_identities, is_dng
 from udclib.pipeline.progress import one_step, restoring_bar
 from udclib.pipeline.result import Result
 from udclib.pipeline.tensors import join_tensor, split_tensor
+from udclib.video.containers import is_video
 
 PathLike = str | os.PathLike[str]
 Pixels = TypeVar("Pixels", Tensor, np.ndarray, Image.Image)
@@ -95,6 +96,11 @@ def restore(
     options = Options(**keywords)
     target = None if output is None else Path(output)
     origin = Path(image) if isinstance(image, str | os.PathLike) else None
+    if origin is not None and is_video(origin):
+        raise UDCError(
+            f"{origin} is a video. Use udclib.restore_files(video, output) to write it, or "
+            "udclib.restore_frames(video) for its frames."
+        )
     if target is not None:
         check_target(target, file_identities(_files_behind(image)), overwrite)
     engine = Engine(model, options)

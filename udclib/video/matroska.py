@@ -34,7 +34,7 @@ def find_break(path: Path) -> int | None:
                 cluster = int.from_bytes(file.read(min(size, 8)))
             elif name in _BLOCKS:
                 _size(file)  # the track's number
-                latest = cluster + int.from_bytes(file.read(2), signed=True)
+                latest = max(latest, cluster + int.from_bytes(file.read(2), signed=True))
             file.seek(end)
     return latest if promised > length else None
 

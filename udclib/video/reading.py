@@ -43,6 +43,7 @@ class Clip:
         self._break: float | None = None
         with self.open() as file:
             stream = self.picture_stream(file)
+            self.codec = stream.codec_context.codec.canonical_name
             self.time_base: Fraction = stream.time_base or Fraction(1, 1000)
             self.rate: Fraction = stream.average_rate or stream.guessed_rate or Fraction(30)
             self._scan(file, stream)

@@ -1,7 +1,9 @@
 """A new video file that is like its source in all but the pictures."""
 
+import math
 import os
 import re
+import shutil
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,11 +27,57 @@ _STALE = re.compile(
     r"|_statistics_.*|alpha_mode",
     re.IGNORECASE,
 )
+_MPEG = ("h264", "hevc")
+_PRIVATE = re.compile(r"loc[ia]|gps|xyz|geo|latitude|longitude|serial|identifier", re.IGNORECASE)
 
 
 @contextmanager
-def writing(clip: Clip, path: Path, quality: int) -> Iterator[Callable[[av.VideoFrame], None]]:
+def writing(
+    clip: Clip, path: Path, quality: int, strip_private: bool
+) -> Iterator[Callable[[av.VideoFrame], None]]:
     """Yield a function that takes the clip's new frames. ``path`` appears when all went well."""
+    with _creating(clip, path) as (source, file):
+        pictures = clip.picture_stream(source)
+        video, durations = _add_encoder(file, clip, pictures, quality), dict[int | None, int]()
+        copies = _add_copies(file, clip, source)
+        _start(file, clip, source, copies | {pictures: video}, strip_private)
+        copy_until = _copier(source, file, copies)
+
+        def encode(frame: av.VideoFrame | None) -> None:
+            for packet in video.encode(frame):
+                packet.duration = durations.pop(packet.pts, 0)
+                file.mux(packet)
+
+        def write(frame: av.VideoFrame) -> None:
+            durations[frame.pts] = frame.duration
+            copy_until(frame.time)  # in step, so that the muxer has to hold nothing back
+            encode(frame)
+
+        yield write
+        encode(None)
+        copy_until(math.inf)
+
+
+def copy_clip(clip: Clip, path: Path, strip_private: bool) -> bool:
+    """Write the clip with its frames as they are stored. False if ``path`` cannot hold those."""
+    suffix = path.suffix.lower()
+    if suffix == clip.container and not strip_private:
+        with atomic_file(path) as draft:
+            shutil.copyfile(clip.path, draft)
+        return True
+    if suffix not in (clip.container, ".mkv") and (suffix == ".webm" or clip.codec not in _MPEG):
+        return False
+    with _creating(clip, path) as (source, file):
+        pictures = clip.picture_stream(source)
+        video = file.add_stream_from_template(pictures, opaque=True)
+        copies = _add_copies(file, clip, source) | {pictures: video}
+        _start(file, clip, source, copies, strip_private)
+        _copier(source, file, copies)(math.inf)
+    return True
+
+
+@contextmanager
+def _creating(clip: Clip, path: Path) -> Iterator[tuple[InputContainer, OutputContainer]]:
     suffix = path.suffix.lower()
     options = {"avoid_negative_ts": "disabled"}  # else the sound's lead-in would delay the frames
     if not is_matroska(suffix):
@@ -46,60 +94,57 @@ def writing(clip: Clip, path: Path, quality: int) -> Iterator[Callable[[av.Video
                 container_options=options,
                 metadata_errors="surrogateescape",
             ) as file:
-                writer = _Writer(clip, source, file, quality)
-                yield writer.write
-                writer.finish()
+                yield source, file
         except av.FFmpegError as error:
             raise UDCError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-class _Writer:
-    """Encodes frames, and copies the other streams in step with them, so that none piles up."""
-
-    def __init__(
-        self, clip: Clip, source: InputContainer, file: OutputContainer, quality: int
-    ) -> None:
-        self.file, self.durations = file, dict[int | None, int]()
-        pictures = clip.picture_stream(source)
-        self.video = _add_encoder(file, clip, pictures, quality)
-        self.copies = _add_copies(file, clip, source)
-        for old, new in (*self.copies.items(), (pictures, self.video)):
-            new.metadata.update(_lasting(old.metadata))
-            new.disposition = old.disposition.value
-        file.metadata.update(_lasting(source.metadata))
-        file.set_chapters(source.chapters())
-        self.video.codec_context.open()
-        try:
-            file.start_encoding()
-        except ValueError as error:
-            raise _cannot_hold(file, clip) from error
-        packets = source.demux(list(self.copies)) if self.copies else iter(())
-        self.others = (packet for packet in packets if packet.size)
-        self.waiting = next(self.others, None)
-
-    def write(self, frame: av.VideoFrame) -> None:
-        self.durations[frame.pts] = frame.duration
-        self._copy_until(frame.time)
-        self._encode(frame)
-
-    def finish(self) -> None:
-        self._encode(None)
-        self._copy_until(float("inf"))
-
-    def _encode(self, frame: av.VideoFrame | None) -> None:
-        for packet in self.video.encode(frame):
-            packet.duration = self.durations.pop(packet.pts, 0)
-            self.file.mux(packet)
-
-    def _copy_until(self, time: float) -> None:
-        while (packet := self.waiting) is not None and (packet.dts or 0) * packet.time_base <= time:
-            packet.stream = self.copies[packet.stream]
-            self.file.mux(packet)
-            self.waiting = next(self.others, None)
+def _start(
+    file: OutputContainer,
+    clip: Clip,
+    source: InputContainer,
+    streams: dict[Stream, Stream],
+    strip_private: bool,
+) -> None:
+    """Write the header, with what ``source`` says of itself and of the old ``streams``."""
+    for old, new in streams.items():
+        new.metadata.update(_lasting(old.metadata, strip_private))
+        new.disposition = old.disposition
+        if new.name in ("hevc", "libx265") and file.format.name != "matroska":
+            new.codec_tag = "hvc1"  # Apple's players refuse FFmpeg's default
+    file.metadata.update(_lasting(source.metadata, strip_private))
+    file.set_chapters(source.chapters())
+    try:
+        file.start_encoding()
+    except ValueError as error:
+        if not source.streams.audio or "avcodec_open2" in str(error):
+            raise
+        raise _cannot_hold(file, clip) from error
 
 
-def _lasting(tags: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in tags.items() if not _STALE.fullmatch(name)}
+def _copier(
+    source: InputContainer, file: OutputContainer, copies: dict[Stream, Stream]
+) -> Callable[[float], None]:
+    """A function that copies packets up to a time."""
+    packets = (packet for packet in (source.demux(list(copies)) if copies else ()) if packet.size)
+    waiting = next(packets, None)
+
+    def copy_until(time: float) -> None:
+        nonlocal waiting
+        while waiting is not None and (waiting.dts or 0) * waiting.time_base <= time:
+            waiting.stream = copies[waiting.stream]
+            file.mux(waiting)
+            waiting = next(packets, None)
+
+    return copy_until
+
+
+def _lasting(tags: dict[str, str], strip_private: bool) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in tags.items()
+        if not _STALE.fullmatch(name) and not (strip_private and _PRIVATE.search(name))
+    }
 
 
 def _add_copies(file: OutputContainer, clip: Clip, source: InputContainer) -> dict[Stream, Stream]:
@@ -126,7 +171,7 @@ def _add_encoder(
     file: OutputContainer, clip: Clip, source: av.VideoStream, quality: int
 ) -> av.VideoStream:
     """The source's codec where it can be kept, else the container's usual one."""
-    codec, first, muxer = source.codec_context.codec.canonical_name, clip.first, file.format.name
+    codec, first, muxer = clip.codec, clip.first, file.format.name
     # The default quality, 95, is a rate factor of 16: a loss that cannot be seen.
     factor = 12 + (100 - quality) * 0.8 if quality > 75 else 32 + (75 - quality) / 4
     for_web = muxer == "webm" or (codec in ("vp8", "vp9", "av1") and muxer == "matroska")
@@ -153,8 +198,6 @@ def _add_encoder(
         setattr(stream, tag, getattr(first, tag))
     if ratio := source.sample_aspect_ratio:
         stream.codec_context.sample_aspect_ratio = ratio
-    if name == "libx265" and muxer != "matroska":
-        stream.codec_tag = "hvc1"  # Apple's players refuse FFmpeg's default
     stream.set_display_matrix(clip.display_matrix)
     return stream
 

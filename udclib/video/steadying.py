@@ -1,0 +1,87 @@
+"""Keeping a model's whole-frame estimates steady from one frame to the next.
+
+The panel does not change, but what a model reads of it varies with the scene. Taken afresh for each
+frame, that would make the picture flicker.
+"""
+
+import copy
+import math
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from udclib.models import DREUDC
+from udclib.panels import Dehazer
+from udclib.zoo import Restorer
+
+_MEMORY = 2.0  # seconds in which an estimate follows a change by two thirds
+_LONGEST_STEP = 1 / 24  # so that a low frame rate does not make larger steps
+_READ_EVERY = 5  # frames. More readings would cost time, and hardly change their mean
+
+_THUMBNAIL_SIDE = 12
+# A cut changes the thumbnail by at least this share of its mean level, and by this many times
+# what the frame before did. Above the upper share, a change is always a cut.
+_CUT_SHARES, _CUT_JUMP = (0.1, 0.3), 3.0
+
+
+class Steadier:
+    """Holds ``model``, a copy of a restorer whose estimates are running means within a shot."""
+
+    def __init__(self, model: Restorer) -> None:
+        self._estimates: list[_Estimate] = []
+        self._thumbnail: Tensor | None = None
+        self._change, self._time = math.inf, 0.0
+        # The model may be the caller's, or in use on other threads, so the hooks go on a copy.
+        self.model = copy.deepcopy(model) if any(map(_reader, model.modules())) else model
+        for part in self.model.modules():
+            if (read := _reader(part)) is not None:
+                self._estimates.append(_Estimate(read))
+                part.register_forward_pre_hook(self._estimates[-1].supply)
+
+    def advance(self, frame: Tensor, time: float) -> bool:
+        """Call before the model sees ``frame``, shown at ``time``. True if it starts a shot."""
+        is_cut = self._is_cut(frame)
+        weight = min(time - self._time, _LONGEST_STEP) / _MEMORY
+        self._time = time
+        for estimate in self._estimates:
+            estimate.age, estimate.weight = (0, 1.0) if is_cut else (estimate.age + 1, weight)
+        return is_cut
+
+    def _is_cut(self, frame: Tensor) -> bool:
+        before, now = self._thumbnail, F.adaptive_avg_pool2d(frame, _THUMBNAIL_SIDE)
+        self._thumbnail = now
+        if before is None:
+            return True
+        level = torch.maximum(now.mean(), before.mean()) + 0.02  # noise in the dark is no cut
+        usual, self._change = self._change, float((now - before).abs().mean() / level)
+        return self._change > min(max(_CUT_JUMP * usual, _CUT_SHARES[0]), _CUT_SHARES[1])
+
+
+def _reader(part: nn.Module) -> Callable[[Tensor], Tensor] | None:
+    """What makes the estimate that ``part`` takes as its second argument, if it takes one."""
+    if isinstance(part, Dehazer):
+        return part.read
+    return part.encoder if isinstance(part, DREUDC) else None
+
+
+class _Estimate:
+    """A running mean of one reading."""
+
+    latest: Tensor
+    mean: Tensor
+
+    def __init__(self, read: Callable[[Tensor], Tensor]) -> None:
+        self.read = read
+        #: The frames since the cut, and the share of this one in the mean.
+        self.age, self.weight = 0, 1.0
+
+    def supply(self, part: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+        image = arguments[0]
+        if self.age % _READ_EVERY == 0:
+            self.latest = self.read(image)
+        # In float32, since half precision would round such small steps away.
+        latest = self.latest.float()
+        self.mean = self.mean.to(latest).lerp(latest, self.weight) if self.age else latest
+        return image, self.mean.to(self.latest.dtype)
