@@ -43,11 +43,11 @@ def test_a_papers_table_keeps_names_as_text_and_states_its_protocol(make_pairs, 
         evaluate(outputs, pairs, metrics="psnr"), parameters=1_236_744, macs=449 * 10**8
     )
     assert result.paper_table("latex", "[my_net] & 5%").splitlines()[:6] == [
-        r"\begin{tabular}{lrrr}",
-        r"Method & PSNR (dB) & Params (M) & GMACs \\",
+        r"\begin{tabular}{lrrrr}",
+        r"Method & PSNR (dB) & Params (M) & GMACs & Time (s) \\",
         r"\hline",
-        r"Input & 22.11 & - & - \\",
-        r"{[}my\_net] \& 5\% & 34.15 & 1.24 & 44.90 \\",
+        r"Input & 22.11 & - & - & - \\",
+        r"{[}my\_net] \& 5\% & 34.15 & 1.24 & 44.90 & - \\",
         r"\end{tabular}",
     ]
     assert r"| a\|\<b> | 34.15 | 1.24 | 44.90 |" in result.paper_table("markdown", "a|<b>")
@@ -59,9 +59,8 @@ def test_a_papers_table_keeps_names_as_text_and_states_its_protocol(make_pairs, 
 def test_pairs_without_an_output_are_named(make_pairs):
     pairs, outputs = make_pairs("a", "b")
     (outputs / "b.png").unlink()
-    assert "1 of 2 pairs have no output and are left out of both means: b" in str(
-        evaluate(outputs, pairs)
-    )
+    (notice,) = evaluate({"theirs": outputs}, pairs)[0].notices
+    assert notice == "1 of 2 pairs have no output in theirs and are left out of every mean: b"
     Image.new("RGB", (9, 7)).save(outputs / "b.png")
     with pytest.raises(UDCError, match="is 9 x 7, but its ground truth is 64 x 48"):
         evaluate(outputs, pairs)
@@ -86,7 +85,7 @@ def test_a_raw_model_that_changes_nothing_scores_as_its_input(build, gains, cfa)
     assert result.mean == pytest.approx(result.input_mean, abs=0.02)
     assert ("four Bayer planes" in result.protocol) == (build is tiny.raw_to_raw)
     assert ("developed to" in result.protocol) == (build is not tiny.raw_to_raw)
-    if build is tiny.raw_to_raw and gains is None:
+    if build is tiny.raw_to_raw:
         planes = isp.pack(truth[None, :, :32])[0]
         assert result.mean == pytest.approx(Scorer()(planes * 0.8, planes), abs=1e-4)
 

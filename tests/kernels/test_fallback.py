@@ -50,7 +50,6 @@ def forget_failures(monkeypatch):
         monkeypatch.setattr(f"udclib.kernels.{module}.failures", record)
 
 
-@pytest.mark.xfail(reason="DREUDC's ends and encoder have no or_plain yet")
 def test_every_call_of_a_cpu_kernel_may_fail_at_import(check, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("udclib.kernels.cpu.")]:
         monkeypatch.delitem(sys.modules, name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -44,7 +45,8 @@ class Pair:
             if image.ndim != 3 or len(image) not in (1, 3) or not fits:
                 raise UDCError(
                     f"The images of the pair {self.name} must be 1 or 3 x H x W and of one size, "
-                    f"not {tuple(self.lq.shape)} and {tuple(self.hq.shape)}."
+                    f"not {tuple(self.lq.shape)} and {tuple(self.hq.shape)}. "
+                    "`calibrate` and `evaluate --register` take a reference of another size."
                 )
             if len(image) == 1 and self.cfa is None:
                 raise UDCError(f"The pair {self.name} holds a mosaic, so it needs its cfa.")
@@ -77,9 +79,11 @@ class Pair:
         RGB becomes a mosaic as pseudo-raw. A mosaic becomes RGB by the DREUDC paper's ISP.
         """
         pair = self.in_order(domain.cfa)
-        return pair._as(pair.lq, domain.kind, domain), pair._as(pair.hq, domain.output, domain)
+        capture = pair.convert(pair.lq, domain.kind, domain)
+        return capture, pair.convert(pair.hq, domain.output, domain)
 
-    def _as(self, image: Tensor, kind: str, domain: Domain) -> Tensor:
+    def convert(self, image: Tensor, kind: str, domain: Domain) -> Tensor:
+        """An image that is stored as this pair's are, as a ``"raw"`` or ``"rgb"`` batch of one."""
         image = image[None]
         if image.shape[1] == 3:
             image = recode(image, self.encoding or domain.encoding, domain.encoding)
@@ -107,7 +111,7 @@ class PairSet:
         if isinstance(pairs, PairSet):
             return pairs
         held = list(pairs)
-        return cls(tuple(p.name for p in held), tuple(lambda p=p: p for p in held))
+        return cls(tuple(p.name for p in held), tuple(partial(_held, p) for p in held))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -131,3 +135,8 @@ class PairSet:
             return self.select([places[name] for name in names])
         except KeyError as error:
             raise UDCError(f"The data set has no pair named {error.args[0]}.") from None
+
+
+def _held(pair: Pair) -> Pair:
+    """Unlike a lambda, this can be pickled for a data loader's workers."""
+    return pair

@@ -12,13 +12,16 @@ PairSource = str | os.PathLike[str] | PairSet | Iterable[Pair]
 
 
 def as_pairs(
-    source: PairSource, mask: str | os.PathLike[str] | None = None, cfa: str | None = None
+    source: PairSource,
+    mask: str | os.PathLike[str] | None = None,
+    cfa: str | None = None,
+    aligned: bool = True,
 ) -> PairSet:
-    """At least one pair, with the masks of `with_masks`. ``cfa`` is for a folder's bare mosaics."""
-    is_folder = isinstance(source, str | os.PathLike)
-    pairs = (
-        open_pairs(source, cfa=cfa) if isinstance(source, str | os.PathLike) else PairSet.of(source)
-    )
+    """At least one pair, with the masks of `with_masks`. The rest is for `open_pairs`."""
+    if isinstance(source, str | os.PathLike):
+        pairs, where = open_pairs(source, cfa=cfa, aligned=aligned), f" in {source}"
+    else:
+        pairs, where = PairSet.of(source), ""
     if not pairs:
-        raise UDCError(f"There are no pairs{f' in {source}' * is_folder}.")
+        raise UDCError(f"There are no pairs{where}.")
     return pairs if mask is None else with_masks(pairs, mask)

@@ -37,13 +37,17 @@ def scored_pixels(pair: Pair, region: Region | None) -> Tensor | None:
     """The pixels in both ``region`` and the pair's mask, as H x W booleans. None is all."""
     if region is None:
         return pair.mask
-    if len(region) != 4 or min(region[:2]) < 0 or min(region[2:]) < 1:
-        raise UDCError(f"A region is left, top, width and height in pixels, not {region}.")
-    left, top, width, height = region
-    inside = upright(np.zeros(pair.hq.shape[1:], bool), pair.orientation).copy()
-    rows, columns = inside.shape
-    if top + height > rows or left + width > columns:
-        raise UDCError(f"The region reaches beyond the image, which is {columns} x {rows}.")
-    inside[top : top + height, left : left + width] = True
+    inside = upright(np.zeros(pair.lq.shape[1:], bool), pair.orientation).copy()
+    inside[check_region(region, inside.shape, "region")] = True
     stored = torch.from_numpy(undo_upright(inside, pair.orientation).copy())
     return stored if pair.mask is None else stored & pair.mask
+
+
+def check_region(region: Region, size: tuple[int, ...], called: str) -> tuple[slice, slice]:
+    """The rows and columns of a rectangle, which must lie in an image of that height and width."""
+    if len(region) != 4 or min(region[:2]) < 0 or min(region[2:]) < 1:
+        raise UDCError(f"A {called} is left, top, width and height in pixels, not {region}.")
+    left, top, width, height = region
+    if top + height > size[0] or left + width > size[1]:
+        raise UDCError(f"The {called} reaches beyond the image, which is {size[1]} x {size[0]}.")
+    return slice(top, top + height), slice(left, left + width)

@@ -28,10 +28,10 @@ class Pictures(NamedTuple):
 
 
 def picture(pixels: np.ndarray) -> str:
-    """H x W x 3 in [0, 1] as a JPEG data URL, reduced to fit a page."""
+    """H x W x 3 bytes as a JPEG data URL, reduced to fit a page."""
     from PIL import Image
 
-    small, file = Image.fromarray((pixels * 255 + 0.5).astype(np.uint8)), io.BytesIO()
+    small, file = Image.fromarray(pixels), io.BytesIO()
     small.thumbnail((_LONG_SIDE, _LONG_SIDE))
     small.save(file, "JPEG", quality=92, subsampling=0)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -1,14 +1,16 @@
-"""The scores of one method on a set of pairs, as text and as CSV."""
+"""The scores of one method, or of several, on a set of pairs."""
 
-import csv
 import os
 import statistics
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from udclib.atomic import atomic_file, refuse_existing
-from udclib.evaluation.tables import TableStyle, format_table
+from udclib.evaluation.tables import TableStyle, as_csv, format_table
 
 HEADINGS = {"psnr": "PSNR (dB)", "ssim": "SSIM", "lpips": "LPIPS", "dists": "DISTS"}
+_BEST = {"psnr": max, "ssim": max, "lpips": min, "dists": min}
 Scores = dict[str, float]
 
 
@@ -23,10 +25,11 @@ class ImageScores:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What :func:`evaluate` returns. Print it for the summary.
+    """What :func:`evaluate` returns for one method. Print it for the summary.
 
-    ``macs`` is for 1024 x 1024 pixels. It and ``parameters`` are None where they are unknown, as
-    for a folder of outputs. ``notices`` say what must be known to report the scores fairly.
+    ``macs`` is for 1024 x 1024 pixels, and ``seconds`` is the median time to restore an image on
+    ``device``. They and ``parameters`` are None where they are unknown, as for a folder of outputs.
+    ``notices`` say what must be known to report the scores fairly.
     """
 
     method: str
@@ -35,6 +38,8 @@ class Evaluation:
     parameters: int | None = None
     macs: int | None = None
     notices: tuple[str, ...] = ()
+    seconds: float | None = None
+    device: str = "cpu"
 
     @property
     def mean(self) -> Scores:
@@ -48,52 +53,101 @@ class Evaluation:
 
     def facts(self) -> list[str]:
         """The lines that belong under the table of means."""
-        count = len(self.images)
-        lines = [f"Mean of {count} pair{'s' * (count != 1)}. Protocol {self.protocol}."]
-        if self.parameters:
-            macs = "" if self.macs is None else f", {self.macs / 1e9:.2f} GMACs at 1024 x 1024"
-            lines.append(f"{self.parameters:,} parameters{macs}.")
-        return lines + [f"Notice: {notice}" for notice in self.notices]
+        return Comparison((self,)).facts()
 
     def table(self) -> list[list[str]]:
-        """The means, with a row of headings."""
-        return [
-            ["", *(HEADINGS[metric] for metric in self.mean)],
-            ["Input", *rounded(self.input_mean)],
-            ["Restored", *rounded(self.mean)],
-        ]
+        """The means, sizes and times as text, under a row of headings."""
+        return Comparison((self,)).table()
 
     def paper_table(self, style: TableStyle = "latex", name: str | None = None) -> str:
-        """The means and the network's size in ``"latex"`` or ``"markdown"``, with the protocol.
-
-        :param name: What to call the method in its row.
-        """
-        heading, before, after = self.table()
-        heading[0], after[0] = "Method", name or self.method
-        # Every table has these columns, so that the rows of several runs can be stacked.
-        sizes = (self.parameters, 1e6), (self.macs, 1e9)
-        cells = [f"{count / unit:.2f}" if count else "-" for count, unit in sizes]
-        rows = [[*heading, "Params (M)", "GMACs"], [*before, "-", "-"], [*after, *cells]]
+        """See :meth:`Comparison.paper_table`. ``name`` is what to call the method in its row."""
+        rows = self.table()
+        rows[-1][0] = name or self.method
         return format_table(rows, self.facts(), style)
 
     def __str__(self) -> str:
-        rows = (f"{row[0]:8}" + "".join(f"{cell:>11}" for cell in row[1:]) for row in self.table())
-        return "\n".join([self.method, *rows, *self.facts()])
+        return self.paper_table("text")
 
     def write_csv(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write a row for each pair, with its scores and the protocol."""
-        refuse_existing(path, overwrite)
-        metrics = list(self.mean)
-        # Spreadsheets need the byte-order mark to read names as UTF-8.
-        with (
-            atomic_file(path) as draft,
-            draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file,
-        ):
-            writer = csv.writer(file)
-            writer.writerow(["name", *metrics, *(f"input_{name}" for name in metrics), "protocol"])
-            for image in self.images:
-                values = (f"{x:.6f}" for x in (*image.output.values(), *image.input.values()))
-                writer.writerow([_as_text(image.name), *values, _as_text(self.protocol)])
+        write_text(path, as_csv(self._pair_rows()), overwrite)
+
+    def _pair_rows(self) -> Iterator[list[str]]:
+        yield ["name", *self.mean, *(f"input_{metric}" for metric in self.mean), "protocol"]
+        for image in self.images:
+            values = (f"{x:.6f}" for x in (*image.output.values(), *image.input.values()))
+            yield [image.name, *values, self.protocol]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What :func:`evaluate` returns for several methods, all scored on the same pairs.
+
+    Index it by a method's name or place to get that :class:`Evaluation`. Print it for the table.
+    """
+
+    evaluations: tuple[Evaluation, ...]
+
+    def __len__(self) -> int:
+        return len(self.evaluations)
+
+    def __getitem__(self, key: int | str) -> Evaluation:
+        if isinstance(key, str):
+            return {one.method: one for one in self.evaluations}[key]
+        return self.evaluations[key]
+
+    def __iter__(self) -> Iterator[Evaluation]:
+        return iter(self.evaluations)
+
+    def facts(self) -> list[str]:
+        """The lines that belong under the table of means."""
+        count, costs = len(self[0].images), []
+        lines = [f"Mean of {count} pair{'s' * (count != 1)}. Protocol {self[0].protocol}."]
+        if any(one.macs for one in self):
+            costs.append("GMACs are the network's at 1024 x 1024.")
+        if any(one.seconds is not None for one in self):
+            costs.append(f"Time is the median for one of these images, on {self[0].device}.")
+        lines += [" ".join(costs)] if costs else []
+        for notice in dict.fromkeys(notice for one in self for notice in one.notices):
+            names = [one.method for one in self if notice in one.notices]
+            about = "" if len(names) == len(self) else f" on {', '.join(names)}"
+            lines.append(f"Notice{about}: {notice}")
+        return lines
+
+    def table(self) -> list[list[str]]:
+        """The means, sizes and times as text: the headings, the input, and each method."""
+        # Every table has all the columns, so that the rows of several runs can be stacked.
+        rows = [
+            ["Method", *map(HEADINGS.__getitem__, self[0].mean), "Params (M)", "GMACs", "Time (s)"],
+            ["Input", *rounded(self[0].input_mean), "-", "-", "-"],
+        ]
+        for one in self:
+            costs = (one.parameters, 1e6), (one.macs, 1e9), (one.seconds, 1)
+            rows.append([one.method, *rounded(one.mean), *(_cost(*cost) for cost in costs)])
+        return rows
+
+    def paper_table(self, style: TableStyle = "latex") -> str:
+        """The table in ``"latex"``, ``"markdown"``, ``"csv"`` or ``"text"``, with its protocol.
+
+        Among several methods, each metric's best value as printed is bold.
+        """
+        rows, bold = self.table(), set()
+        for column, metric in enumerate(self[0].mean if len(self) > 1 else (), 1):
+            values = [float(row[column]) for row in rows[1:]]
+            best = _BEST[metric](values)
+            bold |= {(row, column) for row, value in enumerate(values, 1) if value == best}
+        return format_table(rows, self.facts(), style, bold)
+
+    def __str__(self) -> str:
+        return self.paper_table("text")
+
+    def write_csv(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write a row for each method and pair, with its scores and the protocol."""
+        if len(self) == 1:
+            return self[0].write_csv(path, overwrite)
+        rows = [["method", *next(self[0]._pair_rows())]]
+        rows += ([one.method, *row] for one in self for row in list(one._pair_rows())[1:])
+        write_text(path, as_csv(rows), overwrite)
 
 
 def rounded(scores: Scores) -> list[str]:
@@ -101,10 +155,21 @@ def rounded(scores: Scores) -> list[str]:
     return [f"{value:.{2 if metric == 'psnr' else 4}f}" for metric, value in scores.items()]
 
 
-def _mean(scores: list[Scores]) -> Scores:
+def write_text(path: str | os.PathLike[str], text: str, overwrite: bool) -> None:
+    """Write UTF-8. A CSV file gets a byte-order mark, without which spreadsheets misread it."""
+    refuse_existing(path, overwrite)
+    encoding = "utf-8" if Path(path).suffix.lower() in (".md", ".tex") else "utf-8-sig"
+    with atomic_file(path) as draft:
+        draft.write_text(text.rstrip("\n") + "\n", encoding, errors="replace")
+
+
+def _mean(scores: Sequence[Scores]) -> Scores:
     return {metric: statistics.fmean(one[metric] for one in scores) for metric in scores[0]}
 
 
-def _as_text(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+def _cost(amount: float | None, unit: float) -> str:
+    """Two decimals, or two digits for a value that those would print as nothing."""
+    if not amount:
+        return "-"
+    value = amount / unit
+    return f"{value:.2f}" if value >= 0.1 else f"{float(f'{value:.2g}'):.8f}".rstrip("0")

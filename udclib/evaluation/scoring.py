@@ -69,9 +69,7 @@ class Scorer:
         box, mask = self._area(mask, truth.shape[2:])
         image, truth = image[box].clamp(0, 1), truth[box].clamp(0, 1)
         if self.match_gain:
-            seen = image if mask is None else image * mask
-            fit, power = ((seen * x).sum((2, 3), keepdim=True) for x in (truth, image))
-            image = (image * fit / power.clamp_min(1e-12)).clamp(0, 1)
+            image = with_matched_gain(image, truth, mask)
         if self.protocol.eight_bit:
             image, truth = ((x * 255).round() / 255 for x in (image, truth))
         if mask is not None:
@@ -101,6 +99,13 @@ class Scorer:
         rows, columns = (scored.any(axis).nonzero()[:, 0].tolist() for axis in (1, 0))
         box = ..., slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
         return box, None if scored[box].all() else scored[box]
+
+
+def with_matched_gain(image: Tensor, truth: Tensor, mask: Tensor | None) -> Tensor:
+    """``image`` with each channel scaled by its least-squares gain to ``truth`` within ``mask``."""
+    seen = image if mask is None else image * mask
+    fit, power = ((seen * x).sum((-2, -1), keepdim=True) for x in (truth, image))
+    return (image * fit / power.clamp_min(1e-12)).clamp(0, 1)
 
 
 def _ssim_in_strips(image: Tensor, truth: Tensor, mask: Tensor | None, data_range: float) -> Tensor:

@@ -12,6 +12,7 @@ from typing import Literal, ParamSpec
 
 import torch
 
+from udclib.devices import is_out_of_memory
 from udclib.errors import UDCError
 from udclib.messages import tell
 
@@ -54,8 +55,8 @@ def _catching(backend: Backend) -> Iterator[None]:
 
 def _concerns_the_caller(error: Exception) -> bool:
     return (
-        isinstance(error, UDCError | MemoryError | torch.OutOfMemoryError)
-        or "allocate memory" in str(error)
+        isinstance(error, UDCError)
+        or is_out_of_memory(error)
         # Activation checkpointing ends its recomputation with an exception.
         or type(error).__module__ == "torch.utils.checkpoint"
     )
