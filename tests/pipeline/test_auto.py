@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from tests.zoo import tiny
-from udclib import io, isp, restore
+from udclib import io, isp, restore, restore_files
 from udclib.pipeline import engine
 from udclib.zoo import recognition
 
@@ -93,3 +93,21 @@ def test_naming_the_model_that_auto_picks_gives_the_same_picture(real_data, tmp_
     path = tmp_path / "pipes.jpg"
     Image.open(real_data / "pairs/poled/LQ/pipes.png").save(path, quality=95)
     assert np.array_equal(restore(path), restore(path, "dreudc-poled"))
+
+
+@pytest.mark.parametrize("found", [None, "x"])
+def test_private_tags_are_stripped_from_restored_and_copied_photos(
+    photo, phone, finds, tmp_path, found
+):
+    finds(found, phone)
+    exif, source = Image.Exif(), tmp_path / "in.jpg"
+    exif[271], exif.get_ifd(0x8825)[1] = "Maker", "N"
+    Image.fromarray(photo).save(source, exif=exif)
+    restore(source, output=tmp_path / "kept.jpg")
+    assert Image.open(tmp_path / "kept.jpg").getexif().get_ifd(0x8825)
+    restore(source, output=tmp_path / "one.jpg", strip_private=True)
+    restore_files(source, tmp_path / "batch.jpg", strip_private=True)
+    results = [Image.open(tmp_path / name) for name in ("one.jpg", "batch.jpg")]
+    for result in (*results, restore(Image.open(source), strip_private=True)):
+        assert result.getexif()[271] == "Maker" and not result.getexif().get_ifd(0x8825)
+        assert np.array_equal(result, Image.open(source)) == (found is None)

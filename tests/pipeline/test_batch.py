@@ -40,7 +40,10 @@ def test_bad_files_are_named_and_the_rest_restored(save, phone, tmp_path, caplog
     (folder / "notes.txt").write_text("not an image")
     report = restore_files(["in", "gone.png"], "out", phone)
     assert {path.name for path in report.failed} == {"cut.jpg", "empty.png", "gone.png"}
-    assert all(word in caplog.text for word in ("truncated", "is empty", "no such file"))
+    assert report.summary() == "2 restored, 1 skipped, 3 failed"
+    assert all(
+        word in caplog.text for word in ("notes.txt", "truncated", "is empty", "no such file")
+    )
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"good 写真.png", "z.png"}
     written = io.read_image("out/z.png").pixels
     np.testing.assert_allclose(written, restore("in/z.png", phone), atol=0.51 / 255)

@@ -31,6 +31,17 @@ def restore(
     same_camera: Annotated[
         bool, Option("--same-camera", help="Recognise the panel once, from all the inputs.")
     ] = False,
+    frame: Annotated[
+        str,
+        Option(
+            help="How the images relate to a measured panel's frames: resized or crop; unturned, "
+            "turned-left, turned-right or upside-down; mirrored. Join them with commas."
+        ),
+    ] = "auto",
+    strip_private: Annotated[
+        bool,
+        Option("--strip-private", help="Remove GPS, place names, serial numbers and maker notes."),
+    ] = False,
     format: Annotated[
         str | None, Option(help="For all results in a folder: png, jpg, tif, dng, ...")
     ] = None,
@@ -83,6 +94,8 @@ def restore(
         overwrite=overwrite,
         encoding=encoding,
         gain=gain,
+        frame=frame,
+        strip_private=strip_private,
         strength=strength,
         device=device,
         precision=precision,

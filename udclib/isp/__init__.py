@@ -22,6 +22,7 @@ from udclib.isp.colour import (
     white_balance,
 )
 from udclib.isp.demosaicing import demosaic
+from udclib.isp.development import develop
 from udclib.isp.domain import PAPER_DOMAIN, Domain, inverse_paper_isp, paper_isp
 from udclib.isp.transfer import ENCODINGS, Encoding, check_encoding, decode, encode, recode
 
@@ -40,6 +41,7 @@ __all__ = [
     "decode",
     "demosaic",
     "denormalise_levels",
+    "develop",
     "encode",
     "inverse_paper_isp",
     "mirror_pad",

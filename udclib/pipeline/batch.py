@@ -23,6 +23,7 @@ from udclib.pipeline.running import Advance
 from udclib.video.containers import is_video
 
 _JUDGED_TOGETHER = 12
+_NAMED = 20
 
 
 @dataclass
@@ -97,6 +98,10 @@ def restore_files(
                 report.skipped[job.source] = job.target
             else:
                 pending.append(job)
+    if others := outputs.other_files(paths, output, recursive, jobs)[index::count]:
+        report.skipped |= dict.fromkeys(others)
+        names = ", ".join(map(str, others[:_NAMED])) + ", ..." * (len(others) > _NAMED)
+        tell(f"Skipped, since they are of no kind that is read: {names}")
     if same_camera and pending:
         engine.settle(_samples(jobs, settings), f"{len(jobs)} files of one camera")
     with restoring_bar(len(pending), settings.progress) as advance:

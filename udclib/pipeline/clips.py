@@ -83,10 +83,10 @@ class ClipJob:
         if not self.is_restored and options.gain == 1:
             for _ in clip.frames():  # a damaged stream is refused here too
                 pass
-            if copy_clip(clip, target, strip_private=False):
+            if copy_clip(clip, target, strip_private=options.strip_private):
                 return
         with (
-            writing(clip, target, options.quality, strip_private=False) as write,
+            writing(clip, target, options.quality, strip_private=options.strip_private) as write,
             behind(lambda picture, restored: write(picture.to_frame(restored))) as encode,
             closing(self.frames()) as frames,
         ):
@@ -100,11 +100,11 @@ class ClipJob:
         from udclib.video.pictures import Picture
 
         engine, name, level = copy.copy(self.engine), str(self.clip.path), Leveller()
-        steadier = None
+        steadier, engine.keeps_framing = None, True
         if self.is_restored and engine.model is not None:
             steadier = Steadier(engine.model)
             engine.model = steadier.model
-            encoding = engine._encoding_of(Picture(self.clip.first).photo)
+            encoding = engine.encoding_of(Picture(self.clip.first).photo)
             engine.options = replace(engine.options, encoding=encoding)
         with closing(ahead(Picture(frame) for frame in self.clip.frames())) as pictures:
             for picture in pictures:

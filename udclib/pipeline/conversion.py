@@ -1,19 +1,29 @@
 """From an image's own terms into a model's domain, and back."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from udclib import isp
 from udclib.io import Photo, RawImage, to_tensor
-from udclib.isp import Domain, Encoding
+from udclib.isp import CFA, Domain, Encoding
 from udclib.isp.demosaicing import DEMOSAIC_REACH
 from udclib.kernels.strips import by_rows
+from udclib.pipeline.framing import AS_IT_IS, Framing
 from udclib.pipeline.running import Runner
 
 
-def restore_photo(photo: Photo, run: Runner, encoding: Encoding, gain: float) -> Tensor:
+def restore_photo(
+    photo: Photo,
+    run: Runner,
+    encoding: Encoding,
+    gain: float,
+    framings: Sequence[Framing] = AS_IT_IS,
+) -> Tensor:
     """The restored photo, 1 x 3 x H x W in [0, 1] and in ``encoding``, as its pixels are."""
     domain, x = run.model.domain, to_tensor(photo.pixels)
 
@@ -27,12 +37,14 @@ def restore_photo(photo: Photo, run: Runner, encoding: Encoding, gain: float) ->
         x = x.clamp(0, 1)
     if min(height, width) == 1:  # a single row or column of a mosaic would lack a colour
         x = isp.mirror_pad(x, 0, int(height == 1), 0, int(width == 1))
-    restored = _as_rgb(run(x, encoding=given), domain)[..., :height, :width]
+    restored = _restored(x, run, framings, given)[..., :height, :width]
     del x
     return by_rows(lambda y: isp.recode(y, domain.encoding, encoding).clamp(0, 1), restored)
 
 
-def restore_raw(raw: RawImage, run: Runner, gain: float) -> Tensor:
+def restore_raw(
+    raw: RawImage, run: Runner, gain: float, framings: Sequence[Framing] = AS_IT_IS
+) -> Tensor:
     """The restored raw as white-balanced camera RGB in the model's encoding, not clipped."""
     domain = run.model.domain
     # The model applies its own gains, so it is given what the camera's differ from them by.
@@ -41,19 +53,35 @@ def restore_raw(raw: RawImage, run: Runner, gain: float) -> Tensor:
         for wanted, applied in zip(white_balance(raw, domain), domain.white_balance, strict=True)
     ]
 
-    def expose(rows: Tensor) -> Tensor:
-        return isp.white_balance(rows, factors, raw.cfa).clamp(max=1)
-
-    def to_light(rows: Tensor) -> Tensor:
-        rgb = isp.white_balance(expose(rows), domain.white_balance, raw.cfa)
-        if raw.cfa:
-            rgb = isp.demosaic(rgb, raw.cfa, "directional")
-        return rgb.clamp(0, 1) if domain.kind == "rgb" else rgb
-
-    x = to_tensor(raw.pixels)
+    x = by_rows(
+        lambda rows: isp.white_balance(rows, factors, raw.cfa).clamp(max=1), to_tensor(raw.pixels)
+    )
     if raw.cfa and domain.kind == "raw":
-        return _as_rgb(run(by_rows(expose, x), cfa=raw.cfa), replace(domain, cfa=raw.cfa))
-    return _as_rgb(run(by_rows(to_light, x, margin=DEMOSAIC_REACH), encoding="linear"), domain)
+        return _restored(x, run, framings, "linear", raw.cfa)
+    # A model for photos has never seen light above white.
+    white = 1 if domain.kind == "rgb" else math.inf
+    light = isp.develop(x, raw.cfa, domain.white_balance, white=white).clamp_(0, white)
+    return _restored(light, run, framings, "linear")
+
+
+def _restored(
+    x: Tensor, run: Runner, framings: Sequence[Framing], encoding: Encoding, cfa: CFA | None = None
+) -> Tensor:
+    """RGB in the model's encoding, for an image or a mosaic: the mean over its ``framings``."""
+    domain, panel = run.model.domain, run.model.panel
+    measured, own = panel and panel.frame_size, replace(domain, cfa=cfa or domain.cfa)
+    if len(framings) == 1 and framings[0].is_direct(measured):
+        return _as_rgb(run(x, encoding=encoding, cfa=cfa), own)
+    if cfa:
+        light = by_rows(replace(own, encoding="linear").develop, x, margin=DEMOSAIC_REACH)
+    else:
+        light = by_rows(partial(isp.decode, encoding=encoding), x)
+    total = torch.zeros_like(light)
+    for framing in framings:
+        restored = _as_rgb(run(framing.into(light, measured), encoding="linear"), domain)
+        restored = by_rows(partial(isp.decode, encoding=domain.encoding), restored)
+        total.add_(framing.back(restored, light), alpha=1 / len(framings))
+    return by_rows(partial(isp.encode, encoding=domain.encoding), total)
 
 
 def white_balance(raw: RawImage, domain: Domain) -> tuple[float, float, float]:

@@ -2,18 +2,22 @@
 
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
+from udclib import io
 from udclib.devices import HOST, pick_device, placed
 from udclib.io import Photo, RawImage, from_tensor, to_tensor
 from udclib.isp import PAPER_DOMAIN, Domain, Encoding
 from udclib.messages import tell
 from udclib.panels import Panel
+from udclib.panels.inverse.precompensation import estimates_veil
 from udclib.pipeline import conversion
+from udclib.pipeline.frame_choice import choose_framings
+from udclib.pipeline.framing import AS_IT_IS, Framing, Turn, parse_frame
 from udclib.pipeline.options import Options
 from udclib.pipeline.result import Result
 from udclib.pipeline.running import Advance, Runner
@@ -36,6 +40,9 @@ class Engine:
         self.model: Restorer | None = None
         #: The checkpoint that was chosen automatically for the last image.
         self.choice: str | None = None
+        #: Whether all images are framed as the first one is, as a video's are.
+        self.keeps_framing = False
+        self.framings: Sequence[Framing] | None = None
         if isinstance(model, str) and model in list_pretrained():
             self.model = _zoo_model(model, self.device)
         elif self.is_settled:
@@ -52,6 +59,8 @@ class Engine:
         self, image: Photo | RawImage, name: str, for_dng: bool, advance: Advance | None
     ) -> Result:
         """Restore one image, which notices call ``name``."""
+        if self.options.strip_private:
+            image = io.without_private(image)
         is_photo = isinstance(image, Photo)
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             if not self.is_settled:
@@ -63,28 +72,30 @@ class Engine:
             if self.model is not None and self.options.strength > 0:
                 run = Runner(self.model, self.device, self.options.precision, advance)
             if isinstance(image, Photo):
-                return self._restore_photo(image, run)
-            return self._restore_raw(image, run, for_dng)
+                return self._restore_photo(image, name, run)
+            return self._restore_raw(image, name, run, for_dng)
 
-    def _restore_photo(self, photo: Photo, run: Runner | None) -> Result:
+    def _restore_photo(self, photo: Photo, name: str, run: Runner | None) -> Result:
         gain, strength = self.options.gain, self.options.strength
         if run is None and gain == 1:
             return Result(photo, photo.pixels, None, is_restored=False, is_input=True)
-        encoding = self._encoding_of(photo)
+        encoding = self.encoding_of(photo)
         plain = Runner(Restorer(None, Domain("rgb", encoding)), HOST)
-        pixels = conversion.restore_photo(photo, run or plain, encoding, gain)
+        framings = self._framings_of(photo, name, encoding) if run else AS_IT_IS
+        pixels = conversion.restore_photo(photo, run or plain, encoding, gain, framings)
         if run and strength < 1:
             pixels.lerp_(conversion.restore_photo(photo, plain, encoding, gain), 1 - strength)
         return Result(photo, from_tensor(pixels), encoding, is_restored=run is not None)
 
-    def _restore_raw(self, raw: RawImage, run: Runner | None, for_dng: bool) -> Result:
+    def _restore_raw(self, raw: RawImage, name: str, run: Runner | None, for_dng: bool) -> Result:
         gain, strength = self.options.gain, self.options.strength
         # Without a white balance a mosaic is no camera's: it gets the model's own development.
         own = PAPER_DOMAIN if self.model is None else replace(self.model.domain, output="rgb")
         plain = Runner(Restorer(None, Domain("rgb") if raw.white_balance else own), HOST)
         encoding = self.options.encoding or plain.model.domain.encoding
         domain = (run or plain).model.domain
-        restored, sensor = conversion.restore_raw(raw, run or plain, gain), None
+        framings = self._framings_of(raw, name, "linear") if run else AS_IT_IS
+        restored, sensor = conversion.restore_raw(raw, run or plain, gain, framings), None
         if for_dng:
             sensor = (to_tensor(raw.pixels) * gain).clamp_(0, 1)
             if run:
@@ -99,6 +110,30 @@ class Engine:
         samples = None if sensor is None else from_tensor(sensor)
         return Result(source, from_tensor(pixels), encoding, samples, is_restored=run is not None)
 
+    def _framings_of(
+        self, image: Photo | RawImage, name: str, encoding: Encoding
+    ) -> Sequence[Framing]:
+        """How the frame relates to the one that the model's panel was measured on."""
+        assert self.model is not None
+        if self.framings is not None:
+            return self.framings
+        panel, x = self.model.panel, to_tensor(image.pixels)
+        if panel is None or panel.frame_size is None or estimates_veil(self.model.stages):
+            return [Framing(parse_frame(self.options.frame)[1] or Turn())]
+        cfa = image.cfa if isinstance(image, RawImage) else None
+        framings = choose_framings(x, encoding, cfa, panel, image.orientation, self.options.frame)
+        measured = f"{panel.frame_size[1]} x {panel.frame_size[0]}"
+        if len(framings) > 1:
+            tell(
+                f"{name}: cannot tell how it relates to the panel's frame of {measured}, so it "
+                f"gets the mean of: {'; '.join(map(str, framings))}. State one with --frame."
+            )
+        elif self.options.frame == "auto" and not framings[0].is_direct(panel.frame_size):
+            tell(f"{name}: taken as the panel's frame of {measured}, {framings[0].in_words()}.")
+        if self.keeps_framing:
+            self.framings = framings
+        return framings
+
     def _adopt(self, choice: str | None, name: str, otherwise: str) -> None:
         """Use the recogniser's ``choice``, and say so."""
         if choice is None:
@@ -110,7 +145,7 @@ class Engine:
             tell(f"{name}: found a known panel; using {choice}.")
         self.choice, self.model = choice, _zoo_model(choice, self.device) if choice else None
 
-    def _encoding_of(self, photo: Photo) -> Encoding:
+    def encoding_of(self, photo: Photo) -> Encoding:
         """What the user says; else what the file says, unless its values tell otherwise."""
         native = "srgb" if self.model is None else self.model.domain.encoding
         if self.options.encoding or photo.encoding != "srgb" or native == "srgb":

@@ -11,6 +11,7 @@ import torch
 from udclib.devices import DTYPES, Precision
 from udclib.errors import UDCError
 from udclib.isp import Encoding, check_cfa, check_encoding
+from udclib.pipeline.framing import parse_frame
 
 
 class Keywords(TypedDict, total=False):
@@ -27,6 +28,8 @@ class Keywords(TypedDict, total=False):
     packing: str | None
     gain: float
     strength: float
+    frame: str
+    strip_private: bool
     precision: Precision
     quality: int
     overwrite: bool
@@ -48,6 +51,8 @@ class Options:
     packing: str | None = None
     gain: float = 1.0
     strength: float = 1.0
+    frame: str = "auto"
+    strip_private: bool = False
     precision: Precision = "fp32"
     quality: int = 95
     overwrite: bool = False
@@ -64,6 +69,7 @@ class Options:
             raise UDCError(f"The gain must be a positive number, not {self.gain!r}.")
         if not (isinstance(self.strength, numbers.Real) and 0 <= self.strength <= 1):
             raise UDCError(f"The strength must be from 0 to 1, not {self.strength!r}.")
+        parse_frame(self.frame)
         if self.quality not in range(1, 101):
             raise UDCError(f"The quality must be from 1 to 100, not {self.quality!r}.")
 

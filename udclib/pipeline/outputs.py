@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -85,13 +85,22 @@ def plan_jobs(
     if suffix and suffix not in MUXERS:
         io.check_output(output / f"*{suffix}")
     jobs = {}
-    for source, folder in _sources(inputs, output, recursive):
+    for source, folder in _sources(inputs, output, recursive, _images_and_videos):
         target = output / folder / _result_name(source, suffix)
         jobs[source.parent.resolve() / source.name] = Job(source, target)
     if not jobs:
         hint = "" if recursive else " For subfolders, pass --recursive (recursive=True)."
         raise UDCError(f"There are no images or videos in {', '.join(map(str, inputs))}.{hint}")
     return _with_distinct_targets(list(jobs.values()))
+
+
+def other_files(
+    inputs: Sequence[Path], output: str | os.PathLike[str], recursive: bool, plan: Iterable[Job]
+) -> list[Path]:
+    """The files in the input folders that the ``plan`` passes over."""
+    planned, folders = {job.source for job in plan}, [path for path in inputs if path.is_dir()]
+    found = _sources(folders, Path(output), recursive, io.list_other_files)
+    return [file for file, _ in found if file not in planned]
 
 
 def other_names(job: Job, plan: Iterable[Job]) -> Iterator[Job]:
@@ -124,7 +133,17 @@ def _require_all(inputs: Sequence[Path]) -> None:
         )
 
 
-def _sources(inputs: Sequence[Path], output: Path, recursive: bool) -> Iterable[tuple[Path, Path]]:
+def _images_and_videos(folder: Path, recursive: bool) -> list[Path]:
+    videos = filter(is_video, io.list_other_files(folder, recursive))
+    return [*io.list_images(folder, recursive), *videos]
+
+
+def _sources(
+    inputs: Sequence[Path],
+    output: Path,
+    recursive: bool,
+    listed: Callable[[Path, bool], list[Path]],
+) -> Iterable[tuple[Path, Path]]:
     """Each input file, with the subfolder that it keeps in the output."""
     results = output.resolve()
     for path in inputs:
@@ -134,8 +153,7 @@ def _sources(inputs: Sequence[Path], output: Path, recursive: bool) -> Iterable[
         root = path.resolve()
         if root == results:
             raise UDCError(f"{output} is an input folder. Write the results to another one.")
-        videos = filter(is_video, io.list_other_files(path, recursive))
-        for file in (*io.list_images(path, recursive), *videos):
+        for file in listed(path, recursive):
             relative = file.relative_to(path)
             # Earlier results in a subfolder of the input are not inputs.
             if not (results.is_relative_to(root) and (root / relative).is_relative_to(results)):

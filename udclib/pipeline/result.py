@@ -1,18 +1,13 @@
 """One restored image, as an array and as a file."""
 
-import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from udclib import io
-from udclib.atomic import atomic_file, refuse_existing
 from udclib.isp import Encoding
 from udclib.pipeline.options import Options
-
-_SAME_FORMAT = {".jpeg": ".jpg", ".jpe": ".jpg", ".jfif": ".jpg", ".tiff": ".tif"}
-_SAME_FORMAT |= {".heif": ".heic", ".hif": ".heic"}
 
 
 @dataclass(frozen=True)
@@ -36,18 +31,18 @@ class Result:
         if isinstance(source, io.Photo) and source.grey and not self.is_input:
             grey = replace(source, alpha=None, dtype=pixels.dtype, layout="HWC")
             pixels = np.asarray(io.to_array(pixels, grey)).repeat(3, axis=2).clip(0, 1)
-        return io.upright(pixels, source.orientation)
+        return source.shown(pixels)
 
     def write(self, path: Path, options: Options, origin: Path | None) -> None:
         """Write to ``path``. ``origin`` is the file that the source was read from."""
         if self.sensor is not None:
             assert isinstance(self.source, io.RawImage)
             io.write_dng(path, self.sensor, self.source, overwrite=options.overwrite)
-        elif self.is_input and origin and self._keeps_format(origin, path):
+        elif self.is_input and origin and io.format_of_suffix(path) == self.source.format:
             # Encoding a JPEG again would change its pixels.
-            refuse_existing(path, options.overwrite)
-            with atomic_file(path) as draft:
-                shutil.copyfile(origin, draft)
+            io.copy_image(
+                origin, path, strip_private=options.strip_private, overwrite=options.overwrite
+            )
         else:
             io.write_image(
                 path,
@@ -57,9 +52,3 @@ class Result:
                 quality=options.quality,
                 overwrite=options.overwrite,
             )
-
-    def _keeps_format(self, origin: Path, path: Path) -> bool:
-        suffixes = io.default_suffix(origin).lower(), path.suffix.lower()
-        first, second = (_SAME_FORMAT.get(suffix, suffix) for suffix in suffixes)
-        # Formats that cannot be written also default to PNG.
-        return first == second and (first != ".png" or self.source.format == "PNG")

@@ -55,6 +55,8 @@ def restore(
     packing: str | None = None,
     gain: float = 1.0,
     strength: float = 1.0,
+    frame: str = "auto",
+    strip_private: bool = False,
     precision: Precision = "fp32",
     quality: int = 95,
     overwrite: bool = False,
@@ -84,6 +86,10 @@ def restore(
     :param gain: Multiplies the light before restoring, for rigs with a fixed exposure.
     :param strength: From 0, which gives the input, to 1. Lower values keep more of the capture's
         own texture and grain, and more of its haze.
+    :param frame: How the image relates to the frames that a panel was measured on, if that is not
+        to be worked out: ``"resized"`` or ``"crop"``; ``"unturned"``, ``"turned-left"``,
+        ``"turned-right"`` or ``"upside-down"``; ``"mirrored"``. Join them with commas.
+    :param strip_private: Remove GPS, place names, serial numbers and maker notes.
     :param precision: ``"bf16"`` and ``"fp16"`` are faster on hardware that has them.
     :param quality: Of a JPEG, WebP or HEIC ``output``, from 1 to 100.
     :param overwrite: Replace an existing ``output``. The input is never replaced.
@@ -146,9 +152,12 @@ def _restore_array(
 ) -> np.ndarray | Image.Image:
     source = io.from_array(image, **engine.options.for_arrays)
     result = _restore_one(source, engine, target, name)
-    if isinstance(source, io.RawImage):
+    if not isinstance(result.source, io.Photo):
         return result.upright()
-    return image.copy() if result.is_input else io.to_array(result.pixels, source)
+    # A PIL image's copy would keep its metadata.
+    if result.is_input and not (engine.options.strip_private and isinstance(image, Image.Image)):
+        return image.copy()
+    return io.to_array(result.pixels, result.source)
 
 
 def _restore_one(

@@ -115,6 +115,11 @@ class CoreRemover(PanelStage):
         return apply_filter(light, self.taps.float())
 
 
+def estimates_veil(stages: Iterable[nn.Module]) -> bool:
+    """Whether a panel's ``stages`` leave its veil to a dehazer, which suits frames of any size."""
+    return any(isinstance(s, CoreRemover) and s.config == CoreRemoverConfig(True) for s in stages)
+
+
 class VeilRemover(PanelStage):
     """Solves ``sharp + haze(sharp) = light`` on the veil's cells, by Chebyshev iteration."""
 
