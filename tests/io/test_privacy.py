@@ -39,6 +39,7 @@ def exif_block():
     exif = Image.Exif()
     exif.update({271: "PUBLIC maker", 274: 6, 50735: "SECRET", 34853: {18: "SECRET datum"}})
     exif[34665] = {37500: b"SECRET note", 42033: "SECRET", 42037: "SECRET", 42036: "PUBLIC lens"}
+    exif[0x9999] = "SECRET in a tag that a maker made up"
     return exif.tobytes() + b"SECRET that only the maker note points to"
 
 

@@ -145,7 +145,7 @@ def _named(name: str, read: Callable[[], Pair]) -> Pair:
 
 
 def _read_udc_sit(lq: Path, hq: Path, options: dict[str, Any]) -> Pair:
-    sensor = {"cfa": "GRBG", "bit_depth": 10} | options
+    sensor: dict[str, Any] = {"cfa": "GRBG", "bit_depth": 10} | options
     sensor = {name: value for name, value in sensor.items() if name not in ("size", "packing")}
     images = []
     for path in (lq, hq):

@@ -68,9 +68,12 @@ def rgb_profile(
 
 def profile_primaries(icc: bytes) -> int | None:
     """The code of the primaries that, with the sRGB curve or none, show colours as ``icc`` does."""
-    colours = np.uint8([[[170, 110, 100], [110, 170, 100], [100, 110, 170], [50, 50, 50]]])
+    colours = np.array([[[170, 110, 100], [110, 170, 100], [100, 110, 170], [50, 50, 50]]], "u1")
     gamma = 1.0 if profile_encoding(icc) == "linear" else None
-    shown = to_srgb(colours, icc, "rgb").astype(int)
+    try:
+        shown = to_srgb(colours, icc, "rgb").astype(int)
+    except imagecodecs.CmsError:
+        return 1  # viewers take a damaged profile for sRGB too
     for code in (1, 12, 9):
         if abs(to_srgb(colours, rgb_profile(code, gamma), "rgb") - shown).max() <= 1:
             return code

@@ -26,6 +26,7 @@ from udclib.io.jpeg_segments import (
     read_profile,
     read_segments,
     segment,
+    with_jfif,
     with_room_for_xmp,
     write_segments,
 )
@@ -95,8 +96,8 @@ def _describe(data: bytes, jpeg: Jpeg) -> Metadata:
         at, own_packet = other.end, other.first(APP1, XMP)
         is_gain_map = other.first(APP2, ISO_GAIN_MAP) or re.search(rb"(?i)gain-?map", own_packet)
         if is_gain_map and other.has_end_marker and gain_map is None:
-            fields = metadata_fields(read_segments(other)) | {"xmp": own_packet}
-            gain_map = EncodedJpeg(other.stream, **fields)
+            own_metadata = dataclasses.replace(read_segments(other), xmp=own_packet)
+            gain_map = EncodedJpeg(other.stream, **metadata_fields(own_metadata))
         elif re.search(rb"(?i)depth|disparity", own_packet):
             left_out.append("depth map")
     if gain_map is None and (b"hdr-gain-map" in packet or jpeg.first(APP2, ISO_GAIN_MAP)):
@@ -120,7 +121,8 @@ def write_jpeg(path: Path, samples: np.ndarray, metadata: Metadata, quality: int
     encoded = imagecodecs.jpeg8_encode(
         narrow(samples, bits), quality, subsampling="444", bitspersample=bits
     )
-    path.write_bytes(_assemble(parse_jpeg(bytes(encoded)).stream, metadata))
+    stream = encoded[4 + int.from_bytes(encoded[4:6]) : -len(END)]  # behind libjpeg's JFIF
+    path.write_bytes(_assemble(bytes(stream), with_jfif(metadata)))
 
 
 def public_jpeg(data: bytes) -> tuple[bytes, tuple[str, ...]]:

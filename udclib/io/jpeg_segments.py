@@ -118,10 +118,7 @@ def _parts(block: bytes | None) -> Iterator[tuple[int, bytes]]:
 def write_segments(metadata: Metadata) -> bytes:
     """The inverse of :func:`read_segments`."""
     own, parts = dict(metadata.own_blocks), []
-    jfif = own.get(b"JFIF")
-    if not jfif and metadata.dpi and max(metadata.dpi) < 65_535:
-        jfif = struct.pack(">3B2H", 1, 1, 1, *map(round, metadata.dpi))
-    if jfif:
+    if jfif := own.get(b"JFIF"):
         parts.append(segment(APP0, _JFIF + jfif + bytes(2)))  # without a thumbnail
     if exif := fitted_exif(metadata.exif, metadata.orientation, _ROOM - len(EXIF_PREFIX)):
         parts.append(segment(APP1, EXIF_PREFIX + exif))
@@ -140,6 +137,16 @@ def write_segments(metadata: Metadata) -> bytes:
     if b"ISO" in own:
         parts.append(segment(APP2, ISO_GAIN_MAP + own[b"ISO"]))
     return b"".join(parts)
+
+
+def with_jfif(metadata: Metadata) -> Metadata:
+    """Add the segment that declares YCbCr and the dpi, if the source had none."""
+    if b"JFIF" in dict(metadata.own_blocks):
+        return metadata
+    has_dpi = metadata.dpi and all(1 <= value < 65_535 for value in metadata.dpi)
+    density = (1, *map(round, metadata.dpi or ())) if has_dpi else (0, 1, 1)
+    jfif = (b"JFIF", struct.pack(">3B2H", 1, 1, *density))
+    return dataclasses.replace(metadata, own_blocks=(jfif, *metadata.own_blocks))
 
 
 def with_room_for_xmp(metadata: Metadata, spare: int) -> Metadata:

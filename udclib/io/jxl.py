@@ -12,7 +12,14 @@ from udclib.io.hdr import PQ
 from udclib.io.icc import profile_primaries, to_srgb
 from udclib.io.images import ColourCodes, Metadata
 from udclib.io.jpeg import decode_jpeg
-from udclib.io.jxl_header import SIGNATURE, codestream, colour_bits, parse_header, with_header
+from udclib.io.jxl_header import (
+    SIGNATURE,
+    codestream,
+    colour_bits,
+    parse_header,
+    with_header,
+    with_twelve_bits,
+)
 from udclib.io.pixels import check_size, narrow, widen
 from udclib.io.privacy import public_exif, public_xmp
 from udclib.io.tagging import photo_metadata, with_colour_codes
@@ -41,25 +48,28 @@ def read_jxl(path: Path) -> tuple[np.ndarray, Metadata]:
     header, found = parse_header(codestream(data)), _other_boxes(data)
     check_size(header.width, header.height)
     if b"jbrd" in found:  # a repacked JPEG, which gives up its profile
-        samples, metadata = decode_jpeg(bytes(imagecodecs.jpegxl_decode_jpeg(data)))
+        samples, metadata = decode_jpeg(bytes(imagecodecs.jpegxl_decode_jpeg(data, numthreads=1)))
         return samples, dataclasses.replace(
             metadata, format="JXL", orientation=header.orientation, own_blocks=()
         )
+    codes, bits = header.codes, header.bits
+    if header.has_profile and header.xyb:
+        # libjxl decodes these to linear sRGB, for which 8 bits are too few.
+        codes, bits = ColourCodes(transfer=8), 12 if bits == 8 else bits
+        data = with_twelve_bits(codestream(data)) if header.bits == 8 else data
+    elif header.has_profile:
+        tell(f"{path} has an ICC profile that its codec does not hand out. It is taken as sRGB.")
     samples = imagecodecs.jpegxl_decode(data, keeporientation=True)
     if samples.ndim == 3 and samples.shape[:2] != (header.height, header.width):
         samples = np.moveaxis(samples, 0, -1)  # extra channels come as planes
-    codes = header.codes
-    if header.has_profile and header.xyb:
-        codes = ColourCodes(transfer=8)  # libjxl decodes these to linear sRGB
-    elif header.has_profile:
-        tell(f"{path} has an ICC profile that its codec does not hand out. It is taken as sRGB.")
+    is_special = header.icc or header.codes != ColourCodes()
     metadata = photo_metadata("JXL", _exif(found), header.icc, found.get(b"xml "), "srgb")
-    return widen(samples, header.bits), dataclasses.replace(
+    return widen(samples, bits), dataclasses.replace(
         metadata if header.icc else with_colour_codes(metadata, codes),
         orientation=header.orientation,
-        bits=header.bits,
+        bits=bits,
         lossless=not header.xyb,
-        own_blocks=((b"colour", header.colour_bits.encode()),) if header.icc else (),
+        own_blocks=((b"colour", header.colour_bits.encode()),) if is_special else (),
         left_out=("gain map",) * (b"jhgm" in found),
     )
 
@@ -67,7 +77,9 @@ def read_jxl(path: Path) -> tuple[np.ndarray, Metadata]:
 def write_jxl(path: Path, samples: np.ndarray, metadata: Metadata, quality: int) -> None:
     grey, codes = samples.shape[2] < 3, metadata.colour_codes or ColourCodes()
     colour = dict(metadata.own_blocks).get(b"colour", b"").decode()
-    if not colour and metadata.peak_nits is None:
+    if metadata.peak_nits and codes.primaries not in (1, 9, 12):
+        codes = codes._replace(primaries=9)  # unspecified, or not one that a header has
+    elif not colour and metadata.peak_nits is None:
         codes = ColourCodes(transfer=8 if metadata.encoding == "linear" else 13)
         if metadata.icc and not grey:  # a header holds codes, and no profile
             if primaries := profile_primaries(metadata.icc):

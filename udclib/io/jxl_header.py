@@ -69,6 +69,8 @@ class Header:
     sample_bits: str = "0001001"
     colour_bits: str = "1"
     length: int = 0
+    #: The bit at which the sample depth starts.
+    depth_at: int = 0
 
 
 def codestream(data: bytes) -> bytes:
@@ -86,7 +88,7 @@ def parse_header(stream: bytes) -> Header:
     if not read():  # not all default
         if read():
             _extra_fields(read, header)
-        start = read.at
+        header.depth_at = start = read.at
         _samples(read, header)
         header.sample_bits, start = read.text[start : read.at], read.at
         if not read():
@@ -168,6 +170,14 @@ def colour_bits(codes: ColourCodes, grey: bool) -> str:
     """A header's colour encoding for these codes, with the white point D65."""
     primaries = "" if grey else _enum(_P3 if codes.primaries == 12 else codes.primaries)
     return "00" + _enum(grey) + _enum(_D65) + primaries + "0" + _enum(codes.transfer) + _enum(1)
+
+
+def with_twelve_bits(stream: bytes) -> bytes:
+    """Declare a lossy stream of 8 bits as one of 12. Only the rounding of its output changes."""
+    byte, bit = divmod(parse_header(stream).depth_at + 2, 8)  # the two depths differ in this bit
+    edited = bytearray(stream)
+    edited[len(SIGNATURE) + byte] |= 1 << bit
+    return bytes(edited)
 
 
 def with_header(stream: bytes, orientation: int, colour: str, peak_nits: float | None) -> bytes:

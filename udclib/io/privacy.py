@@ -4,7 +4,7 @@ import dataclasses
 import re
 from typing import TypeVar
 
-from PIL.ExifTags import Base
+from PIL.ExifTags import TAGS, Base
 
 from udclib.io import iptc
 from udclib.io.directories import (
@@ -28,11 +28,9 @@ Image = TypeVar("Image", bound=Metadata)
 _TAGS = {
     *(GPS, Base.MakerNote, Base.MakerNoteSafety, Base.DNGPrivateData, Base.OriginalRawFileData),
     *(Base.BodySerialNumber, Base.LensSerialNumber, Base.CameraSerialNumber, Base.ImageUniqueID),
-    65001,  # Camera Raw's serial number
-    *(33550, 33922, 34264, 34735, 34736, 34737),  # GeoTIFF
     *(Base.JpegIFOffset, Base.JpegIFByteCount),  # a thumbnail, which has EXIF of its own
-    52545,  # content credentials (C2PA), which repeat the EXIF
 }
+_FIRST_PRIVATE_TAG = 32768
 _XMP = (
     rb"(?i).*:(GPS.*|.*Serial.*|.*(Latitude|Longt?itude|Altitude|MakerNote).*|ImageUniqueID"
     rb"|City|State|ProvinceState|Country.*|(Sub)?Location.*|EarthPose|shot_log_data|Thumbnails)"
@@ -52,8 +50,10 @@ def without_private(image: Image) -> Image:
     extension = image.xmp_extension and public_xmp(image.xmp_extension)
     if extension and extension != image.xmp_extension:
         xmp = name_extension(xmp, extension)
+    has_depth = any(b"GDepth:Data" in (one or b"") for one in (image.xmp, image.xmp_extension))
     return dataclasses.replace(
         image,
+        left_out=image.left_out + ("depth map",) * has_depth,
         exif=image.exif and public_exif(image.exif),
         xmp=xmp,
         xmp_extension=extension,
@@ -109,7 +109,7 @@ def public_directories(source: Directories, is_file: bool) -> bytes:
         entries = {
             tag: public
             for tag, entry in source.read(start).items()
-            if tag not in _TAGS and (public := _public_entry(tag, entry)).value
+            if _is_public(tag) and (public := _public_entry(tag, entry)).value
         }
         following = source.following(start) if is_file else 0
         for entry in entries.values():
@@ -129,6 +129,11 @@ def public_directories(source: Directories, is_file: bool) -> bytes:
     for at, piece in pieces.items():
         block[at : at + len(piece)] = piece
     return bytes(block)
+
+
+def _is_public(tag: int) -> bool:
+    """Tags that no standard names are makers' notes by another name, or GeoTIFF's positions."""
+    return tag not in _TAGS and (tag < _FIRST_PRIVATE_TAG or tag in TAGS)
 
 
 def _public_entry(tag: int, entry: Entry) -> Entry:

@@ -27,6 +27,7 @@ from udclib.io.scenes import read_npy, read_radiance
 from udclib.io.sensor import scaled_gains, usable_gains
 from udclib.io.tiff import read_tiff
 
+_DUMP_SUFFIXES = (".raw", ".raw10", ".raw12", ".mipi", ".bin")
 _PHOTO_READERS = {
     "JPEG": read_jpeg,
     "PNG": read_png,
@@ -88,7 +89,7 @@ def read_image(
             raise UDCError("The file is empty.")
         format = signature(path)
         # A dump may start with the two bytes that announce a bare JPEG XL stream.
-        if format is None or (format == "JXL" and size and path.suffix.lower() != ".jxl"):
+        if format is None or (format == "JXL" and path.suffix.lower() in _DUMP_SUFFIXES):
             return read_dump(path, options, size, packing)
         if format in _PHOTO_READERS:
             return interpret(*_PHOTO_READERS[format](path), options)

@@ -21,6 +21,7 @@ from udclib.io.directories import (
     UNDEFINED,
     XMP,
     Directories,
+    Entry,
     empty_block,
 )
 from udclib.io.exif import descriptive, oriented_exif
@@ -136,7 +137,7 @@ def write_directory(
         Base.PlanarConfiguration: (SHORT, 1),
         Base.SampleFormat: (SHORT, [3 if samples.dtype.kind == "f" else 1] * channels),
     } | {code: (kind, value) for code, kind, _, value in tags}
-    entries = {code: exif.entry(*tag) for code, tag in defaults.items()}
+    entries: dict[int, Entry] = {code: exif.entry(*tag) for code, tag in defaults.items()}
     entries |= descriptive(exif.read(exif.first))
     entries |= {code: exif.entry(*tag) for code, tag in layout.items()}
 
@@ -149,7 +150,7 @@ def write_directory(
     with path.open("wb") as file:
         file.write(head(len(head(0))))
         for band in row_bands(samples):
-            file.write(np.ascontiguousarray(samples[band], samples.dtype.newbyteorder(exif.order)))
+            file.write(np.ascontiguousarray(samples[band], exif.order + samples.dtype.char).data)
 
 
 def write_tiff(path: Path, samples: np.ndarray, metadata: Metadata, quality: int) -> None:

@@ -129,7 +129,8 @@ def _metadata(
     if not icc and name not in ("HEIC", "AVIF") and not (is_hdr and format.has_codes):
         icc = profile_for_codes(metadata)
     if profile_space(icc) != (b"GRAY" if grey else b"RGB "):
-        icc = linear_profile(grey) if metadata.encoding == "linear" else None
+        is_coded = format.has_codes and metadata.colour_codes and name != "PNG"
+        icc = linear_profile(grey) if metadata.encoding == "linear" and not is_coded else None
     if name != metadata.format:
         changes["own_blocks"] = ()
     if name != "JPEG":

@@ -20,6 +20,10 @@ _THUMBNAILS = rb".*:Thumbnails"
 _POINTERS = (
     rb"(hdrgm|Container):.*|Device:(Container|Profiles|Cameras)|.*:(MotionPhoto|MicroVideo).*"
 )
+_POINTER_NAMESPACES = re.compile(  # some readers look no further than these
+    rb"""\sxmlns:\w++=["']http://ns\."""
+    rb"""(adobe\.com/hdr-gain-map/1\.0|google\.com/photos/1\.0/container)/["']"""
+)
 _EXTENSION_NOTE = rb".*:HasExtendedXMP"
 _EMPTY = (
     b'<x:xmpmeta xmlns:x="adobe:ns:meta/">'
@@ -61,7 +65,8 @@ def clean_xmp(xmp: object) -> bytes | None:
     packet = xmp.encode() if isinstance(xmp, str) else xmp
     if not isinstance(packet, bytes):
         return None
-    return remove_properties(packet, _POINTERS + b"|" + _THUMBNAILS) or None
+    packet = remove_properties(packet, _POINTERS + b"|" + _THUMBNAILS)
+    return _POINTER_NAMESPACES.sub(b"", packet) or None
 
 
 def xmp_orientation(packet: bytes | None) -> int:
