@@ -13,6 +13,7 @@ import udclib
 COMMANDS = (
     "demo",
     "restore",
+    "app",
     "models",
     "export",
     "publish",
@@ -35,7 +36,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _name in COMMANDS:
-    _module = _name.replace("-", "_")
+    # A module called "app" would take the place of the Typer app above.
+    _module = "page" if _name == "app" else _name.replace("-", "_")
     app.command(_name)(getattr(importlib.import_module(f"udclib.cli.{_module}"), _module))
 
 

@@ -1,0 +1,5 @@
+"""A page in the browser, for people who do not program."""
+
+from udclib.app.server import launch
+
+__all__ = ["launch"]
