@@ -154,6 +154,7 @@ def test_the_papers_networks_have_their_published_size():
     assert count_parameters(network) == 5_180_072 + 1_279_360
     assert count_macs(network) == pytest.approx(200e9, rel=0.03)
     assert count_macs(SGSFormer.small(), 256, 256) == pytest.approx(0.94e9, rel=0.03)
+    assert count_macs(tiny.with_sensor()) > count_macs(tiny.phone())
     assert count_macs(torch.nn.Conv2d(3, 3, 5), 14, 24) == 10 * 20 * 3 * 3 * 25
 
 

@@ -6,6 +6,8 @@ import torch
 from torch import nn
 
 from udclib.blocks import FSAS
+from udclib.errors import UDCError
+from udclib.models.spec import CHANNELS
 from udclib.zoo import as_restorer
 
 
@@ -19,7 +21,7 @@ def count_macs(model: nn.Module, height: int = 1024, width: int = 1024) -> int |
     """The MACs of the network's convolutions and matrix products on one image of that size.
 
     As in the papers, Fourier transforms, normalisation and activations are not counted; nor are
-    pre-compensation and the segmenter. Nothing is computed, so any size is quick. The result is
+    the stages and the segmenter. Nothing is computed, so any size is quick. The result is
     None for a network that cannot run without real values.
     """
     from torch.utils.flop_counter import FlopCounterMode
@@ -34,8 +36,11 @@ def count_macs(model: nn.Module, height: int = 1024, width: int = 1024) -> int |
 
     # With gradients on, layers run whole rather than in strips that overlap.
     with torch.inference_mode(False), torch.enable_grad():
-        shape = 1, 1 if restorer.takes_mosaic else 3, height, width
-        image = torch.empty(shape, device="meta", requires_grad=True)
+        channels = [CHANNELS[restorer.network_spec.input], *([3] if restorer.guided else [])]
+        inputs = [
+            torch.empty(1, count, height, width, device="meta", requires_grad=True)
+            for count in channels
+        ]
         try:
             network = copy.deepcopy(restorer.network).to("meta", torch.float32).eval()
             for module in network.modules():
@@ -43,7 +48,7 @@ def count_macs(model: nn.Module, height: int = 1024, width: int = 1024) -> int |
                     module.register_forward_pre_hook(note_products)
                     module.register_forward_hook(note_products)
             with counter:
-                network(*[image] * (2 if restorer.guided else 1))
-        except (RuntimeError, TypeError):
+                network(*inputs)
+        except (RuntimeError, TypeError, UDCError):
             return None
     return (counter.get_total_flops() - sum(transforms[1::2]) + sum(transforms[::2])) // 2
