@@ -12,6 +12,7 @@ import tifffile
 from PIL import Image, PngImagePlugin
 
 from tests.io.photo_files import (
+    IDENTITY,
     INPUTS,
     SMOOTH,
     XMP,
@@ -25,6 +26,7 @@ from tests.io.photo_files import (
 )
 from tests.io.raw_files import cell, counts, make_dng, sample, scene
 from udclib import io
+from udclib.cli import main
 
 SUFFIXES = [".jpg", ".png", ".tif", ".webp", ".heic", ".avif", ".jxl"]
 PACKET = packet(
@@ -84,6 +86,15 @@ def test_results_and_copies_in_every_format(jpeg, tmp_path, suffix):
     check(written)
     io.copy_image(kept, copied, strip_private=True)
     assert np.array_equal(check(copied).pixels, io.read_image(kept).pixels)
+
+
+@pytest.mark.parametrize("model", ["auto", "saved"])
+def test_the_commands_option(jpeg, tmp_path, model, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    IDENTITY.save("saved")
+    with pytest.raises(SystemExit, match="0"):
+        main(["restore", str(jpeg), "-o", "out.jpg", "-m", model, "--strip-private"])
+    assert check(tmp_path / "out.jpg").gain_map is not None
 
 
 def test_a_copied_jpeg_keeps_its_scans_caption_and_gain_map(jpeg, tmp_path, caplog):

@@ -10,6 +10,8 @@ from udclib.io.images import TiffTag
 _RATIONAL_TYPES = (5, 10)
 _IDENTITY = (1, 0, 0, 0, 1, 0, 0, 0, 1)
 _MOST_STOPS = 10
+_EXPOSURE_OFFSET = 51109
+_SIGNATURE_TAGS = (50931, 50932)  # of the camera's calibration, and of the profile
 # CalibrationIlluminant, ColorMatrix, CameraCalibration and ForwardMatrix, for up to three lights.
 _CALIBRATION_TAGS = (
     (50778, 50721, 50723, 50964),
@@ -73,7 +75,7 @@ class DngTags:
         """The camera's colour under each light that it was measured in."""
         balance = np.diag(self.sized("AnalogBalance", 3, 1))
         # A unit's own calibration counts only with the profile that it was made for.
-        signatures = (self.data(name) or b"" for name in (50931, 50932))
+        signatures = (self.data(name) or b"" for name in _SIGNATURE_TAGS)
         is_calibrated = len({signature.rstrip(b"\0") for signature in signatures}) == 1
         found = []
         for light, colour, unit, forward in _CALIBRATION_TAGS:
@@ -93,7 +95,9 @@ class DngTags:
 
     def exposure(self) -> float:
         """The factor on the light that BaselineExposure and its offset ask for."""
-        stops = self.numbers("BaselineExposure")[:1].sum() + self.numbers(51109)[:1].sum()
+        stops = (
+            self.numbers("BaselineExposure")[:1].sum() + self.numbers(_EXPOSURE_OFFSET)[:1].sum()
+        )
         return float(2 ** np.clip(stops, -_MOST_STOPS, _MOST_STOPS))
 
     def crop(self, height: int, width: int) -> tuple[int, int, int, int] | None:

@@ -132,6 +132,7 @@ def _describe(data: bytes, heif: Heif, format: str, bits: int) -> Metadata:
 
 
 def _has_video(data: bytes) -> bool:
+    """Android keeps a motion photo's video in ``mpvd``, and Samsung in its trailer ``sefd``."""
     names = (name for name, content in boxes(data) if name != b"sefd" or b"ftyp" in content)
     return any(name in (b"mpvd", b"moov", b"sefd") for name in names)
 

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from udclib import isp
 from udclib.io.hdr import to_curve
-from udclib.io.pixels import from_tensor, row_bands, to_tensor, upright
+from udclib.io.pixels import from_tensor, to_tensor, upright
 from udclib.isp import CFA, Encoding
 from udclib.isp.demosaicing import DEMOSAIC_REACH, DemosaicMethod
+from udclib.kernels.strips import by_rows
 
 TiffTag = tuple[int, int, int, Any]  # code, type, count, value
 
@@ -133,16 +134,14 @@ class RawImage(Metadata):
     def develop(
         self, encoding: Encoding = "srgb", method: DemosaicMethod = "directional"
     ) -> np.ndarray:
-        """The picture without restoration: float32, H x W x 3, in stored orientation."""
-        result = np.empty((*self.pixels.shape[:2], 3), np.float32)
-        for rows in row_bands(result, multiple=64):
-            above = min(rows.start, DEMOSAIC_REACH)
-            band = to_tensor(self.pixels[rows.start - above : rows.stop + DEMOSAIC_REACH])
-            band = isp.white_balance(band, self.white_balance or (1, 1, 1), self.cfa).clamp(max=1)
-            rgb = isp.demosaic(band, self.cfa, method) if self.cfa else band
-            rgb = rgb[:, :, above : above + rows.stop - rows.start]
-            result[rows] = from_tensor(self.render(rgb, encoding))
-        return result
+        """The picture without restoration: float32, H x W x 3, as stored and not cropped."""
+        gains = self.white_balance or (1, 1, 1)
+
+        def develop_rows(rows: Tensor) -> Tensor:
+            return self.render(isp.develop(rows, self.cfa, gains, method), encoding)
+
+        picture = by_rows(develop_rows, to_tensor(self.pixels), margin=DEMOSAIC_REACH)
+        return np.ascontiguousarray(from_tensor(picture))
 
 
 def metadata_fields(image: Metadata) -> dict[str, Any]:

@@ -67,11 +67,17 @@ def decode_jpeg(data: bytes) -> tuple[np.ndarray, Metadata]:
     # pixel, then more data changes the picture.
     ends_grey = kind < 0xC8 and np.ptp(samples[-1, -1]) == 0 and samples.flat[-1] == 1 << bits - 1
     is_doubtful = ends_grey or not jpeg.has_end_marker
-    if is_doubtful and not np.array_equal(samples, _decode(jpeg.stream + _PROBE, channels)):
+    if is_doubtful and not np.array_equal(samples, _decode(_probed(jpeg), channels)):
         raise UDCError(TRUNCATED)
     if channels == 4:
         samples = cmyk_to_srgb(samples, read_profile(jpeg))
     return widen(samples, bits), dataclasses.replace(_describe(data, jpeg), bits=bits)
+
+
+def _probed(jpeg: Jpeg) -> bytes:
+    """The stream with more data behind it. An unfinished download may be padded with zeros."""
+    end = len(jpeg.stream) if jpeg.has_end_marker else len(jpeg.stream.rstrip(b"\0")) + 4
+    return jpeg.stream[:end] + _PROBE
 
 
 def _decode(stream: bytes, channels: int) -> np.ndarray:
@@ -91,8 +97,9 @@ def _describe(data: bytes, jpeg: Jpeg) -> Metadata:
             break
         try:
             other = parse_jpeg(data, start)
-        except UDCError:
-            break
+        except (UDCError, IndexError, ValueError):  # bytes of a video that only look like a start
+            at = start + len(START)
+            continue
         at, own_packet = other.end, other.first(APP1, XMP)
         is_gain_map = other.first(APP2, ISO_GAIN_MAP) or re.search(rb"(?i)gain-?map", own_packet)
         if is_gain_map and other.has_end_marker and gain_map is None:

@@ -1,6 +1,7 @@
 """PNG at 8 and 16 bits. imagecodecs does the pixels, since Pillow reads 16-bit RGB as 8-bit."""
 
 import dataclasses
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -23,6 +24,8 @@ _KEPT_CHUNKS = (*_COLOUR_CHUNKS, b"mDCV", b"cLLI", b"pHYs", b"tEXt", b"zTXt", b"
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"sBIT", b"bKGD", b"iCCP", b"IDAT")
 _XMP = b"XML:com.adobe.xmp\0"
 _PLAIN_XMP = _XMP + bytes(4)  # not compressed, and in no language
+# XMP is kept apart. ImageMagick's raw profiles, other than IPTC, can hold a thumbnail.
+_STALE_TEXT = re.compile(rb"XML:com\.adobe|Raw profile(?! type iptc)")
 _INCH = 0.0254
 _LARGEST_BLOCK = 1 << 24
 
@@ -82,8 +85,8 @@ def read_png(path: Path) -> tuple[np.ndarray, Metadata]:
         metadata = dataclasses.replace(metadata, dpi=(across * _INCH, down * _INCH))
     kept = tuple(
         (name, content)
-        for name, content in chunks  # ImageMagick's "Raw profile" texts can hold a thumbnail
-        if name in _KEPT_CHUNKS and not content.startswith((b"XML:com.adobe", b"Raw profile"))
+        for name, content in chunks
+        if name in _KEPT_CHUNKS and not _STALE_TEXT.match(content)
     )
     return imagecodecs.png_decode(data), dataclasses.replace(metadata, png_chunks=kept)
 
