@@ -9,6 +9,7 @@ from udclib.datasets import Pair
 from udclib.isp import CFAS, Domain, mosaic
 from udclib.training.data import Batches
 from udclib.training.data.batches import Turn
+from udclib.training.data.storing import through_codec, through_dct
 from udclib.training.inputs import Inputs
 from udclib.training.tasks import make_task
 
@@ -146,3 +147,10 @@ def test_held_out_and_masked_pixels_are_context_but_never_targets(tmp_path):
 def test_bad_data_is_named(changes, message):
     with pytest.raises(UDCError, match=message):
         batches(tiny.recipe(batch=32, **changes))[0]
+
+
+@pytest.mark.parametrize("quality", [30, 75])
+def test_the_jpeg_for_gpus_makes_the_codecs_own_errors(quality):
+    levels = (255 * tiny.scene(0, 53, 70)).round()
+    real = through_codec(levels, quality)
+    assert (through_dct(levels, quality) - real).abs().mean() < 0.3 * (levels - real).abs().mean()

@@ -30,7 +30,9 @@ def test_recipes_hold_the_papers_settings():
     encoder, restorer = load_recipe("dreudc-encoder"), load_recipe("dreudc-restorer")
     assert (encoder.steps, encoder.batch) == (100_000, 64)
     assert (restorer.steps, restorer.batch, restorer.crop) == (200_000, 2, 512)
-    assert restorer.optimizer == Optimizer(2e-4, 1e-6, "cosine", 10, 0, (0.9, 0.999), 0, 0, 0)
+    assert restorer.optimizer == Optimizer(
+        2e-4, 1e-6, "cosine", 10, 0, (0.9, 0.999), 0, 0, 0, False
+    )
     model1 = build_restorer(load_recipe("dreudc-model1").model, Inputs())
     assert sum(parameter.numel() for parameter in model1.parameters()) == 4_541_096
     sgsformer = load_recipe("sgsformer-paper-poled")
@@ -92,7 +94,7 @@ def test_learning_rates():
         optimizer = Optimizer(**{"rate": 1.0, "final_rate": 0.2, "warmup": 0.0} | settings)
         return [learning_rate(optimizer, progress) for progress in (0, 0.25, 0.5, 1)]
 
-    assert rates() == pytest.approx([1, 0.6 + 0.4 * 0.5**0.5, 0.6, 0.2])
+    assert rates(schedule="cosine") == pytest.approx([1, 0.6 + 0.4 * 0.5**0.5, 0.6, 0.2])
     assert rates(schedule="linear", warmup=0.5) == pytest.approx([0, 0.4, 0.6, 0.2])
     assert rates(schedule="cyclic", cycles=2) == pytest.approx([0.2, 1, 0.2, 0.2])
 

@@ -1,5 +1,7 @@
 """Data and recipes that train in a moment."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -72,3 +74,21 @@ def recipe(**changes):
 
 def assert_same_weights(a, b, tolerance=0.0):
     torch.testing.assert_close(a.state_dict(), b.state_dict(), rtol=0, atol=tolerance)
+
+
+@dataclass(frozen=True)
+class GainConfig:
+    pass
+
+
+class Gain(torch.nn.Module):
+    """A learned stage that is tied to no panel."""
+
+    Config, config = GainConfig, GainConfig()
+
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.ones(()))
+
+    def forward(self, light):
+        return self.gain * light

@@ -1,4 +1,4 @@
-"""The packaged checkpoints score what their cards say, and the floors that the project sets."""
+"""The packaged checkpoints reach floors that are written by hand, and compute what they did."""
 
 from pathlib import Path
 
@@ -7,16 +7,30 @@ import pytest
 import torch
 
 import udclib.zoo
+from tools.zoo import stored_outputs
 from tools.zoo.scores import measure
 from udclib import list_pretrained, load_pretrained, restore
 from udclib.io import read_image
 from udclib.panels import load_panel, simulate_pair
 
+T_STRIP, P_STRIP = "T-OLED validation strip", "P-OLED validation strip"
+ZFOLD3, AXON20 = "Z Fold 3, 12 validation pairs", "Axon 20 validation photo, gains matched"
+UNSEEN = "13 unseen photos through the {} family".format
+# PSNR in dB. Raise a floor when better weights are accepted, and never lower one to let any pass.
 FLOORS = {
-    "sgsformer-toled": 32.2,
-    "dreudc-toled": 31.6,
-    "sgsformer-poled": 29,
-    "dreudc-poled": 28.2,
+    "sgsformer-toled": {T_STRIP: 32.5, UNSEEN("toled"): 32.2},
+    "dreudc-toled": {T_STRIP: 32.4, UNSEEN("toled"): 31.7},
+    "sgsformer-poled": {P_STRIP: 29.8, UNSEEN("poled"): 28.5},
+    "dreudc-poled": {P_STRIP: 30.1, UNSEEN("poled"): 28.7},
+    "dreudc-zfold3": {ZFOLD3: 24.8},
+    "dreudc-axon30": {AXON20: 22.8},
+    "dreudc-blind": {ZFOLD3: 22.2, AXON20: 22.8},
+}
+# The phones' simulated captures change with the simulator, so their floors are gains in dB.
+GAINS = {
+    "dreudc-zfold3": {UNSEEN("zfold3"): 5},
+    "dreudc-axon30": {UNSEEN("axon30"): 5},
+    "dreudc-blind": {UNSEEN("random"): 4},
 }
 
 
@@ -25,25 +39,18 @@ def card_score(name, text):
 
 
 @pytest.mark.parametrize("name", list_pretrained())
-def test_a_checkpoint_scores_what_its_card_says(real_data, name):
-    scores = load_pretrained(name).card.scores
-    assert {score.captures for score in scores} == {"real", "simulated"}
-    for stated in scores:
-        found = measure(real_data, name, stated.data)
-        assert found.psnr == pytest.approx(stated.psnr, abs=0.05), stated.data
-        assert found.input_psnr == pytest.approx(stated.input_psnr, abs=0.05), stated.data
+def test_a_checkpoint_reaches_its_floors(real_data, name):
+    for what, floor in FLOORS[name].items():
+        assert measure(real_data, name, what).psnr >= floor, what
+    for what, gain in GAINS.get(name, {}).items():
+        found = measure(real_data, name, what)
+        assert found.psnr >= found.input_psnr + gain, what
 
 
-def test_the_cards_reach_the_floors():
-    for name, floor in FLOORS.items():
-        assert card_score(name, "strip").psnr >= floor, name
-    for name, text, gain in (
-        ("zfold3", "12 val", 2),
-        ("axon30", "Axon 20", 1),
-        ("axon30", "unseen", 5),
-    ):
-        score = card_score(f"dreudc-{name}", text)
-        assert score.psnr >= score.input_psnr + gain, (name, text)
+@pytest.mark.parametrize("name", list_pretrained())
+def test_a_checkpoint_computes_what_it_did_when_it_was_accepted(name):
+    found = stored_outputs.compute(load_pretrained(name))
+    torch.testing.assert_close(found, stored_outputs.load(name), rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("panel", ["toled", "poled"])

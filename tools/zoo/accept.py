@@ -1,126 +1,75 @@
-"""Score trained runs and put them in the package: ``python -m tools.accept_zoo RUNS [NAME...]``.
-
-``RUNS`` holds a folder ``zoo-NAME`` for each checkpoint, and ``$UDCLIB_DATA`` the data.
-"""
+"""Scoring trained weights, and putting those that are better into the package."""
 
 import csv
-import os
-import sys
+import shutil
+import statistics
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import udclib.zoo
-from tools.zoo.scores import MEASURES, measure
-from udclib.zoo import Card, Source
-
-WEIGHTS = Path(udclib.zoo.__file__).with_name("weights")
-TOLED, POLED, ZFOLD3, AXON20, AXON30_CROP, ZFOLD3_CROP = list(MEASURES)[:6]
-TERMS = "Non-commercial research, because of the sources below. See the package's NOTICE."
-
-PHOTOS = Source("74 open photos", "CC0, public domain, CC BY 4.0 or Unsplash; see CREDITS.md")
-PANORAMAS = Source("8 HDR panoramas from Poly Haven", "CC0")
-PHONE_SOURCES = (
-    PHOTOS,
-    PANORAMAS,
-    Source("The zfold3 profile, from UDC-SIT (Ahn et al., NeurIPS 2023)", "CC BY-NC-SA 4.0"),
-    Source("The axon30 profile, from Axon 20 photos (Feng et al., CVPR 2023)", "non-commercial"),
-    Source("Both profiles, from two crops of a figure (Oh et al., ECCV 2024)", "non-commercial"),
-)
-PHONE_LIMITS = (
-    "It was trained on simulated captures only, and briefly.",
-    "It keeps the capture's exposure and white balance.",
-    "It reads the haze from the whole frame. A crop gains less, and the frames of a video may "
-    "come out unequal.",
-    "Bright lamps keep part of their flare, and the area beside one can come out too dark.",
-)
+from tools.zoo import stored_outputs
+from tools.zoo.recogniser.task import FILE, accuracy_on_held_out
+from tools.zoo.scores import measure
+from tools.zoo.table import TABLE
+from udclib.atomic import atomic_file
+from udclib.errors import UDCError
+from udclib.zoo import Card, Restorer, index, load_pretrained
+from udclib.zoo.config import WEIGHTS_FILE
+from udclib.zoo.recognition.network import Recogniser
 
 
-def oled(panel: str, network: str, limits: tuple[str, ...] = ()) -> tuple[Card, list[str]]:
-    title = f"{panel[0].upper()}-OLED"
-    card = Card(
-        f"{network} behind pre-compensation, for the {title} benchmark's panel and rig.",
-        TERMS,
-        (
-            PHOTOS,
-            Source(
-                "Two pairs a panel from the OLED benchmark (Zhou et al., CVPR 2021)",
-                "research only",
-            ),
-        ),
-        limits=(
-            "The fixed patterns and the edges of the veil are right only for whole frames of "
-            "2048 x 1024. Crops come out less well.",
-            "It expects linear light, as that benchmark stores it.",
-            *limits,
-        ),
-        notices=(
-            f"Two of the {title} benchmark's images were trained on: one from its test split, "
-            "as far as we know (less the validation strip), and one from its validation split. "
-            "Scores on those splits are not strictly comparable with published ones.",
-        ),
-    )
-    return card, [
-        TOLED if panel == "toled" else POLED,
-        f"13 unseen photos through the {panel} family",
-    ]
+def accept_checkpoint(name: str, trained: Path, data: Path, force: bool) -> bool:
+    """Keep the better of the packaged and the trained weights, with a card of fresh scores.
+
+    Returns whether that is the trained ones. ``force`` takes them in any case.
+    """
+    entry, packaged = TABLE[name], index.packaged_folder(name)
+    assert entry.card is not None
+    with tempfile.TemporaryDirectory() as folder:  # scored as it ships, in 16 bits
+        load_pretrained(trained).save(folder, half=True)
+        models = {"new": load_pretrained(folder)}
+    if _is_restricted(models["new"].card) and not _is_restricted(entry.card):
+        raise UDCError(f"{trained} comes from non-commercial weights, but {name}'s card is free.")
+    if (packaged / WEIGHTS_FILE).exists() and not force:
+        models = {"old": load_pretrained(packaged)} | models  # first, so that it wins a tie
+    for which, model in models.items():
+        scores = tuple(measure(data, model, what) for what in entry.measures)
+        # Old weights keep their own terms and sources, which the table may no longer describe.
+        model.card = replace(entry.card if which == "new" else model.card, scores=scores)
+        print(f"{name}, {which}:", *(f"\n  {s.data}: {s.input_psnr} -> {s.psnr}" for s in scores))
+    kept = max(models, key=lambda which: _merit(models[which]))
+    models[kept].save(packaged, half=True, overwrite=True)
+    if kept == "new":
+        stored_outputs.store(name, load_pretrained(packaged))
+        index.write_index(index.read_index() | {name: None})
+    return kept == "new"
 
 
-PSEUDO_RAW = (
-    "Its network sees a mosaic. Given RGB, the correction is added to the RGB itself, which scores "
-    "a little above the papers' pseudo-raw setting.",
-)
-CHECKPOINTS = {
-    "dreudc-blind": (
-        Card(
-            "DREUDC behind a dehazer, for an unknown panel. `udclib adapt` starts from it.",
-            TERMS,
-            PHONE_SOURCES,
-            limits=(
-                *PHONE_LIMITS,
-                "It must guess the haze and blur, so it gains less than an adapted model.",
-            ),
-        ),
-        [ZFOLD3, AXON20, AXON30_CROP, ZFOLD3_CROP, "13 unseen photos through the random family"],
-    ),
-    "dreudc-axon30": (
-        Card(
-            "DREUDC behind a dehazer, for the range of the ZTE Axon 30 profile.",
-            TERMS,
-            PHONE_SOURCES,
-            limits=(
-                "Very little real data stands behind it: one 128 x 128 crop through an Axon 30 "
-                "panel, and two photos from the earlier Axon 20.",
-                *PHONE_LIMITS,
-            ),
-            notices=(
-                "For the authors' own weights, get axon.pth and encoder.pth from their page, "
-                "put them in one folder, and call load_pretrained('axon.pth').",
-            ),
-        ),
-        [AXON20, AXON30_CROP, "13 unseen photos through the axon30 family"],
-    ),
-    "dreudc-zfold3": (
-        Card(
-            "DREUDC behind a dehazer, for the range of the Galaxy Z Fold 3 profile.",
-            TERMS,
-            PHONE_SOURCES,
-            limits=(
-                "Its real pairs are shrunk to 319 x 446. Much of its gain there is from undoing "
-                "that rig's dark corners, which it does at that size only.",
-                "It lowers the score of the one crop from the DREUDC authors' rig.",
-                *PHONE_LIMITS,
-            ),
-        ),
-        [ZFOLD3, ZFOLD3_CROP, "13 unseen photos through the zfold3 family"],
-    ),
-    "dreudc-toled": oled("toled", "DREUDC", PSEUDO_RAW),
-    "dreudc-poled": oled("poled", "DREUDC", PSEUDO_RAW),
-    "sgsformer-toled": oled("toled", "SGSFormer"),
-    "sgsformer-poled": oled("poled", "SGSFormer"),
-}
+def accept_recogniser(trained: Path, data: Path, force: bool) -> bool:
+    """As `accept_checkpoint`. The better one makes more right choices, over all kinds of image."""
+    files = {"old": index.ZOO_FOLDER / "recognition" / FILE, "new": trained / FILE}
+    merits = {}
+    for which in ["new"] if force else files:
+        shares = accuracy_on_held_out(Recogniser.load(files[which]), data)
+        print(f"recogniser, {which}:", *(f"\n  {kind}: {x:.1%}" for kind, x in shares.items()))
+        merits[which] = statistics.fmean(shares.values())
+    if is_better := max(merits, key=merits.__getitem__) == "new":
+        with atomic_file(files["old"]) as draft:
+            shutil.copyfile(files["new"], draft)
+    return is_better
+
+
+def _merit(model: Restorer) -> float:
+    """The mean of the card's scores, less those on captures that went into a profile."""
+    return statistics.fmean(s.psnr for s in model.card.scores if "informed" not in s.data)
+
+
+def _is_restricted(card: Card) -> bool:
+    return "non-commercial" in card.terms.casefold()
 
 
 def write_credits(data: Path) -> None:
+    """Credit the open photos, beside the weights."""
     with (data / "photos.csv").open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
     by_terms: dict[tuple[str, str], set[str]] = {}
@@ -128,16 +77,6 @@ def write_credits(data: Path) -> None:
         by_terms.setdefault((row["source"], row["licence"]), set()).add(row["credit"])
     lines = ["# The open images behind these weights", ""]
     lines += [f"- {s} ({terms}): {'; '.join(sorted(who))}" for (s, terms), who in by_terms.items()]
-    (WEIGHTS / "CREDITS.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
-
-
-if __name__ == "__main__":
-    data = Path(os.environ["UDCLIB_DATA"])
-    for name in sys.argv[2:] or CHECKPOINTS:
-        card, measures = CHECKPOINTS[name]
-        model = udclib.load_pretrained(Path(sys.argv[1], f"zoo-{name}"))
-        model.save(WEIGHTS / name, half=True, overwrite=True)  # scored as it ships, in 16 bits
-        model.card = replace(card, scores=tuple(measure(data, name, what) for what in measures))
-        model.save(WEIGHTS / name, half=True, overwrite=True)
-        print(name, *(f"\n  {s.data}: {s.input_psnr} -> {s.psnr}" for s in model.card.scores))
-    write_credits(data)
+    (index.ZOO_FOLDER / "weights" / "CREDITS.md").write_text(
+        "\n".join(lines) + "\n", encoding="utf-8"
+    )

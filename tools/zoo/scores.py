@@ -12,25 +12,26 @@ from udclib import isp, restore
 from udclib.datasets import open_pairs
 from udclib.evaluation import Scorer
 from udclib.panels import load_family, load_scene, simulate, simulate_pair
-from udclib.zoo import Score
+from udclib.zoo import Restorer, Score
 
+Model = str | Restorer
 Triples = Iterator[tuple[Tensor, Tensor, Tensor]]  # the input as RGB, the result, the truth
 
 
-def real(data: Path, model: str, folder: str, names: list[str], columns=slice(None)) -> Triples:
+def real(data: Path, model: Model, folder: str, names: list[str], columns=slice(None)) -> Triples:
     for pair in open_pairs(data / "pairs" / folder).only(names):
         images = pair.lq, restore(pair.lq, model, progress=False), pair.hq
         yield tuple(image[..., columns] for image in images)
 
 
-def zfold3_validation(data: Path, model: str) -> Triples:
+def zfold3_validation(data: Path, model: Model) -> Triples:
     names = open_pairs(data / "pairs/zfold3-small").names
     return real(
         data, model, "zfold3-small", sorted(names, key=lambda n: int(n.split("_")[1]))[-12:]
     )
 
 
-def simulated(data: Path, model: str, family: str) -> Triples:
+def simulated(data: Path, model: Model, family: str) -> Triples:
     """Every other photo of those that no checkpoint was trained on, each through its own panel."""
     generator, domain = torch.Generator().manual_seed(0), isp.PAPER_DOMAIN
     for path in sorted((data / "photos").glob("gb82-*"))[::2]:
@@ -46,7 +47,7 @@ def simulated(data: Path, model: str, family: str) -> Triples:
 
 
 STRIP = slice(1280, 1792)
-MEASURES: dict[str, Callable[[Path, str], Triples]] = {
+MEASURES: dict[str, Callable[[Path, Model], Triples]] = {
     "T-OLED validation strip": partial(real, folder="toled", names=["walnuts"], columns=STRIP),
     "P-OLED validation strip": partial(real, folder="poled", names=["pipes"], columns=STRIP),
     "Z Fold 3, 12 validation pairs": zfold3_validation,
@@ -64,7 +65,7 @@ MEASURES: dict[str, Callable[[Path, str], Triples]] = {
 }
 
 
-def measure(data: Path, model: str, what: str) -> Score:
+def measure(data: Path, model: Model, what: str) -> Score:
     """The mean PSNR of ``model`` on one of `MEASURES`, beside the input's."""
     scorer = Scorer(match_gain="gains matched" in what)
     rows = [

@@ -83,7 +83,7 @@ def plan_training(
         simulated=(simulated,),
         validation=Validation(pairs=(Pairs(path="scored"),)),
         loss=(Loss(psnr=0.01),),
-        optimizer=Optimizer(rate=1e-3, schedule="linear", average=0.99, muon=True),
+        optimizer=Optimizer(rate=1e-3, average=0.99),
     )
     objects = {"start": start, "panel": panel, "pairs": pairs, "photos": [*photos, *scenes]}
     return recipe, objects | {"scored": scored_pairs(calibration)}

@@ -31,6 +31,7 @@ from udclib.training.tasks import FrameTask
 from udclib.zoo import Card, Restorer, Score, Source
 
 _SHORTEST_TRAINING = 10  # seconds, on top of what validating takes
+_NEW_NETWORK_RATE = 3e-3
 _TERMS = "Those of your pairs and photos, and of the sources below."
 
 
@@ -120,8 +121,12 @@ def adapt(
     seconds, resuming = deadline - time.monotonic() - 2 * scoring - 4, work.state_file.exists()
     if resuming or seconds > _SHORTEST_TRAINING + 10 * scoring:
         recipe, objects = plan_training(calibration, model, clean, max(seconds, 1) / 60, on_gpu)
+        if origin is None:  # it has nothing to forget
+            recipe = replace(recipe, optimizer=replace(recipe.optimizer, rate=_NEW_NETWORK_RATE))
         inputs, now = Inputs(objects=objects), time.monotonic()
-        task, history = run_recipe(recipe, inputs, work, processes, resuming, quiet, now)
+        task, history = run_recipe(
+            recipe, inputs, work, processes, now, resume=resuming, quiet=quiet
+        )
         assert isinstance(task, FrameTask)
         if (best := best_of(history)).step and (best.psnr or 0) > psnr:
             model, psnr, steps = task.model.to("cpu"), best.psnr or 0, best.step

@@ -36,8 +36,11 @@ def adapt(
     """Make a model for your own panel from a few pairs."""
     began = time.monotonic()
     from udclib import adaptation, datasets
+    from udclib.adaptation.run import check_minutes
+    from udclib.training.acceleration import keep_freed_memory
 
-    adaptation.run.check_minutes(minutes)
+    check_minutes(minutes)
+    keep_freed_memory()
     loading = (time.monotonic() - began) / 60
     result = adaptation.adapt(
         datasets.open_pairs(

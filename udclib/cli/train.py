@@ -21,6 +21,10 @@ def train(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe: pairs.0.path=mine."),
     ] = None,
+    network: Annotated[
+        str | None,
+        typer.Option(metavar="PACKAGE:FUNCTION", help="Builds a network of your own to train."),
+    ] = None,
     device: Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 and so on.")] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the last checkpoint, if there is one.")
@@ -29,8 +33,10 @@ def train(
 ) -> None:
     """Train a model from a recipe."""
     from udclib import training
+    from udclib.training.acceleration import keep_freed_memory
     from udclib.training.recipe_file import parse_override
 
+    keep_freed_memory()
     overrides = dict(map(parse_override, settings or []))
     if steps is not None or minutes is not None:
         overrides |= {"steps": steps, "minutes": minutes}
@@ -40,6 +46,7 @@ def train(
         output,
         data=data,
         overrides=overrides,
+        network=network,
         device=device,
         resume=resume,
         overwrite=overwrite,

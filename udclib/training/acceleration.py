@@ -1,5 +1,7 @@
 """Ways to make a step faster without changing what it computes."""
 
+import ctypes
+import platform
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 from udclib.devices import DTYPES
 from udclib.messages import tell
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _EAGER_STEPS = 3
 _COMPILED_VARIANTS = 64
 
@@ -22,6 +25,17 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing a step's feature maps back to the system, only to fetch them again.
+
+    It holds for the whole process, so commands call it and ``train`` does not.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it takes
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 def compile_blocks(module: nn.Module) -> None:

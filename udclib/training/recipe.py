@@ -111,9 +111,9 @@ class Loss:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """``[optimizer]``: AdamW and its learning rate.
+    """``[optimizer]``: Muon and AdamW, and the learning rate that they share.
 
-    :param muon: Train the hidden layers' matrices with Muon, which learns faster in short runs.
+    :param muon: Train the hidden layers' matrices with Muon, which learns faster than AdamW.
     :param schedule: The way from ``rate`` to ``final_rate``. ``"cyclic"`` rises and falls between
         them, in ``cycles`` triangles.
     :param warmup: The share of the budget over which the rate rises from zero.
@@ -121,16 +121,16 @@ class Optimizer:
     :param average: The decay of the weights' moving average, or 0 for none.
     """
 
-    rate: Share = 1e-3
+    rate: Share = 2e-3
     final_rate: Share = 1e-6
-    schedule: Literal["cosine", "linear", "cyclic"] = "cosine"
+    schedule: Literal["cosine", "linear", "cyclic"] = "linear"
     cycles: Annotated[int, Range(1, 1_000_000)] = 10
     warmup: Share = 0.03
     betas: tuple[Beta, Beta] = (0.9, 0.99)
     weight_decay: Share = 0.0
     clip: Weight = 1.0
     average: Annotated[float, Range(0, 0.99999)] = 0.999
-    muon: bool = False
+    muon: bool = True
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from udclib.devices import pick_device
+from udclib.devices import naming_out_of_memory, pick_device
 from udclib.errors import UDCError
 from udclib.training.inputs import Inputs
 from udclib.training.loop import Run, best_of
@@ -22,6 +22,7 @@ from udclib.training.replacing import promote, working_folder, would_replace_a_b
 from udclib.training.run_folder import Checkpoint, RunFolder
 from udclib.training.tasks import FrameTask, Task, make_task
 from udclib.zoo import Restorer
+from udclib.zoo.loading import import_network
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def train(
     data: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
     objects: Mapping[str, Any] | None = None,
-    network: nn.Module | None = None,
+    network: nn.Module | str | None = None,
     device: str | torch.device | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -63,17 +64,23 @@ def train(
     :param objects: What names in the recipe stand for, in place of files: a list of ``Pair`` for a
         ``path``, a list of paths or linear 3 x H x W tensors for ``photos``, a
         ``Panel`` for a panel, a ``Restorer`` for a checkpoint. None is changed.
-    :param network: A module of your own. A copy is trained, in place of ``model.network``.
+    :param network: A module of your own, or the ``"package:function"`` that builds it. A copy is
+        trained in place of ``model.network``. A stored ``model.start`` is loaded into it.
     :param device: By default a GPU, if there is one. Each process of a launcher takes its own.
     :param resume: Go on from the last checkpoint in ``output``, if there is one.
     :param overwrite: Replace the model in ``output``, once the new one is finished.
     :param quiet: Show neither the progress bar nor the checkpoints.
     """
     began, output = time.monotonic(), Path(output)
-    recipe, inputs = load_recipe(recipe, overrides), Inputs(data, objects or {}, network)
+    recipe = load_recipe(recipe, overrides)
+    if isinstance(network, str):
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(recipe.seed)
+            network = import_network(network)
+    inputs = Inputs(data, objects or {}, network)
     processes = Processes(pick_device(device))
     folder = working_folder(output, resume, overwrite)
-    task, history = run_recipe(recipe, inputs, folder, processes, resume, quiet, began)
+    task, history = run_recipe(recipe, inputs, folder, processes, began, resume=resume, quiet=quiet)
     assert isinstance(task, FrameTask)
     stays = folder.path == output
     if not stays:
@@ -91,9 +98,10 @@ def run_recipe(
     inputs: Inputs,
     folder: RunFolder,
     processes: Processes,
-    resume: bool,
-    quiet: bool,
     began: float,
+    *,
+    resume: bool = False,
+    quiet: bool = False,
 ) -> tuple[Task, tuple[Checkpoint, ...]]:
     """Run any task to its end, in ``folder``. Its network is left at the best weights.
 
@@ -108,6 +116,7 @@ def run_recipe(
         torch.random.fork_rng(devices=[]),
         torch.inference_mode(False),
         torch.enable_grad(),
+        naming_out_of_memory(),
         closing(folder),
     ):
         torch.default_generator.manual_seed(recipe.seed)

@@ -1,7 +1,6 @@
 """The recogniser's task, and its test on what was held out."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,8 +25,9 @@ from udclib.training import Loss, Recipe
 from udclib.training.data.storing import as_stored
 from udclib.training.inputs import Inputs
 from udclib.training.stages import choose_stages
-from udclib.training.tasks import Task
+from udclib.training.tasks import TASKS, Task
 from udclib.zoo.recognition import recognise
+from udclib.zoo.recognition.choice import CHECKPOINTS
 from udclib.zoo.recognition.network import Recogniser
 
 FILE = "recogniser.safetensors"
@@ -102,24 +102,25 @@ def _as_is(example: Any) -> Any:
     return example
 
 
-def choices_on_held_out(
-    network: Recogniser, data: Path, frames: int = 300
-) -> dict[str, Counter[str]]:
-    """How often each checkpoint is chosen, for each kind of image that was not trained on."""
+def accuracy_on_held_out(network: Recogniser, data: Path, frames: int = 300) -> dict[str, float]:
+    """The share of right choices, for each kind of image that was not trained on."""
     photos, pairs = split_photos(data)[1], split_pairs(data)[1]
     unseen = Frames(Scenes.load(photos), [], torch.Generator().manual_seed(0))
-    choices: dict[str, Counter[str]] = {}
+    verdicts: dict[str, list[bool]] = {}
 
-    def note(kind: str, image: torch.Tensor) -> None:
-        stored = as_stored(image[0].clamp(0, 1))[None]
-        choices.setdefault(kind, Counter())[recognise(stored, network) or "no panel"] += 1
+    def judge(kind: str, image: Tensor, label: str) -> None:
+        chosen = recognise(as_stored(image[0].clamp(0, 1))[None], network)
+        verdicts.setdefault(kind, []).append(chosen == CHECKPOINTS.get(label))
 
     for photo in photos:
-        note("real, clean photos", read_stored(photo))
+        judge("real, clean photos", read_stored(photo), "none")
     for pair in pairs:
-        note(f"real, {pair.label}", pair.lq)
-        note("real, ground truth", pair.hq)
+        judge(f"real, {pair.label}", pair.lq, pair.label)
+        judge("real, ground truth", pair.hq, "none")
     for _ in range(frames):
         frame, label = unseen.draw()
-        note(f"simulated, {label}", frame)
-    return dict(sorted(choices.items()))
+        judge(f"simulated, {label}", frame, label)
+    return {kind: sum(each) / len(each) for kind, each in sorted(verdicts.items())}
+
+
+TASKS["recogniser"] = RecogniserTask

@@ -1,0 +1,140 @@
+"""Everything that the zoo trains. Each name has its recipe in ``recipes/NAME.toml``.
+
+A recipe describes training from scratch, and calls another entry's weights ``runs/NAME``.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tools.zoo.scores import MEASURES
+from udclib.zoo import Card, Source
+
+RECIPES = Path(__file__).with_name("recipes")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One thing to train.
+
+    :param card: That of a checkpoint that ships, without its scores.
+    :param measures: The card's scores, by their names in ``MEASURES``.
+    :param inside: For an encoder or a stage: the checkpoint within which it ships.
+    :param share: Its part of a leg's time, beside the others'.
+    :param on_gpu: Changes to its recipe on a GPU.
+    """
+
+    card: Card | None = None
+    measures: Sequence[str] = ()
+    inside: str | None = None
+    share: float = 1.0
+    on_gpu: Mapping[str, Any] = field(default_factory=lambda: {"batch": 8, "crop": 256})
+
+
+TOLED, POLED, ZFOLD3, AXON20, AXON30_CROP, ZFOLD3_CROP = list(MEASURES)[:6]
+TERMS = "Non-commercial research, because of the sources below. See the package's NOTICE."
+
+PHOTOS = Source("74 open photos", "CC0, public domain, CC BY 4.0 or Unsplash; see CREDITS.md")
+PANORAMAS = Source("8 HDR panoramas from Poly Haven", "CC0")
+PHONE_SOURCES = (
+    PHOTOS,
+    PANORAMAS,
+    Source("The zfold3 profile, from UDC-SIT (Ahn et al., NeurIPS 2023)", "CC BY-NC-SA 4.0"),
+    Source("The axon30 profile, from Axon 20 photos (Feng et al., CVPR 2023)", "non-commercial"),
+    Source("Both profiles, from two crops of a figure (Oh et al., ECCV 2024)", "non-commercial"),
+)
+PHONE_LIMITS = (
+    "It was trained on simulated captures only, and briefly.",
+    "It keeps the capture's exposure and white balance.",
+    "It reads the haze from the whole frame. A crop gains less, and the frames of a video may "
+    "come out unequal.",
+    "Bright lamps keep part of their flare, and the area beside one can come out too dark.",
+)
+
+
+def oled(panel: str, network: str, limits: tuple[str, ...] = ()) -> Entry:
+    title = f"{panel[0].upper()}-OLED"
+    card = Card(
+        f"{network} behind pre-compensation, for the {title} benchmark's panel and rig.",
+        TERMS,
+        (
+            PHOTOS,
+            Source(
+                "Two pairs a panel from the OLED benchmark (Zhou et al., CVPR 2021)",
+                "research only",
+            ),
+        ),
+        limits=(
+            "The fixed patterns and the edges of the veil are right only for whole frames of "
+            "2048 x 1024. Crops come out less well.",
+            "It expects linear light, as that benchmark stores it.",
+            *limits,
+        ),
+        notices=(
+            f"Two of the {title} benchmark's images were trained on: one from its test split, "
+            "as far as we know (less the validation strip), and one from its validation split. "
+            "Scores on those splits are not strictly comparable with published ones.",
+        ),
+    )
+    strip = TOLED if panel == "toled" else POLED
+    return Entry(card, [strip, f"13 unseen photos through the {panel} family"])
+
+
+PSEUDO_RAW = (
+    "Its network sees a mosaic. Given RGB, the correction is added to the RGB itself, which scores "
+    "a little above the papers' pseudo-raw setting.",
+)
+TABLE = {
+    "encoder": Entry(inside="dreudc-blind", share=0.15, on_gpu={}),
+    "dehazer": Entry(inside="dreudc-blind", share=0.4, on_gpu={}),
+    "dehazer-zfold3": Entry(inside="dreudc-zfold3", share=0.15, on_gpu={}),
+    "dreudc-blind": Entry(
+        Card(
+            "DREUDC behind a dehazer, for an unknown panel. `udclib adapt` starts from it.",
+            TERMS,
+            PHONE_SOURCES,
+            limits=(
+                *PHONE_LIMITS,
+                "It must guess the haze and blur, so it gains less than an adapted model.",
+            ),
+        ),
+        [ZFOLD3, AXON20, AXON30_CROP, ZFOLD3_CROP, "13 unseen photos through the random family"],
+    ),
+    "dreudc-axon30": Entry(
+        Card(
+            "DREUDC behind a dehazer, for the range of the ZTE Axon 30 profile.",
+            TERMS,
+            PHONE_SOURCES,
+            limits=(
+                "Very little real data stands behind it: one 128 x 128 crop through an Axon 30 "
+                "panel, and two photos from the earlier Axon 20.",
+                *PHONE_LIMITS,
+            ),
+            notices=(
+                "For the authors' own weights, get axon.pth and encoder.pth from their page, "
+                "put them in one folder, and call load_pretrained('axon.pth').",
+            ),
+        ),
+        [AXON20, AXON30_CROP, "13 unseen photos through the axon30 family"],
+    ),
+    "dreudc-zfold3": Entry(
+        Card(
+            "DREUDC behind a dehazer, for the range of the Galaxy Z Fold 3 profile.",
+            TERMS,
+            PHONE_SOURCES,
+            limits=(
+                "Its real pairs are shrunk to 319 x 446. Much of its gain there is from undoing "
+                "that rig's dark corners, which it does at that size only.",
+                "It lowers the score of the one crop from the DREUDC authors' rig.",
+                *PHONE_LIMITS,
+            ),
+        ),
+        [ZFOLD3, ZFOLD3_CROP, "13 unseen photos through the zfold3 family"],
+    ),
+    "dreudc-toled": oled("toled", "DREUDC", PSEUDO_RAW),
+    "dreudc-poled": oled("poled", "DREUDC", PSEUDO_RAW),
+    "sgsformer-toled": oled("toled", "SGSFormer"),
+    "sgsformer-poled": oled("poled", "SGSFormer"),
+    "recogniser": Entry(share=0.4, on_gpu={"model.config.workers": 8}),
+}
