@@ -1,8 +1,10 @@
 """Where a model runs, in which precision, and what it looks like when memory runs out there."""
 
 import copy
+import functools
 import itertools
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, TypeVar
@@ -47,6 +49,17 @@ def pick_device(requested: torch.device | str | None, model: object = None) -> t
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:
         cause = str(error).partition("\n")[0]
         raise UDCError(f"Cannot use the device '{requested}'; try 'cpu'. {cause}") from error
+
+
+@functools.cache
+def keep_forks_usable() -> None:
+    """From now on, give forked children one thread, as PyTorch's ``DataLoader`` does.
+
+    Once a process has computed on several threads, its children inherit OpenMP's pool without the
+    threads in it, and would wait for them for ever.
+    """
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def device_of(model: nn.Module) -> torch.device:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from udclib import UDCError, isp
+from udclib.kernels import strip_budget
 from udclib.schema import parse
 
 orders = st.sampled_from(isp.CFAS)
@@ -66,8 +67,7 @@ def test_directional_demosaic_keeps_grey_stripes_grey_and_has_gradients(cfa):
 @given(orders, st.integers(33, 100), sides, methods, st.sampled_from([torch.float32, torch.double]))
 def test_bands_equal_the_differentiable_form(cfa, height, width, method, dtype):
     mosaic = random(2, 1, height, width, dtype=dtype)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(isp.bands, "_BAND_PIXELS", 1)
+    with strip_budget(1):
         banded = isp.demosaic(mosaic, cfa, method)
         assert_close(banded, isp.demosaic(mosaic.clone().requires_grad_(), cfa, method))
         mapped = torch.vmap(lambda one: isp.demosaic(one[None], cfa, method)[0])(mosaic)

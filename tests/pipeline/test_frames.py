@@ -163,5 +163,7 @@ def test_real_captures_keep_most_of_the_gain(real_data, panel, scene):
     for name in ("binned", "16:9", "two rows and columns less", "turned left", "mirrored"):
         changed = (CHANGES[name](capture) * 255).round() / 255
         assert gain(changed, CHANGES[name](truth), model) >= 0.85 * full, name
+    turned = [CHANGES["binned, turned and mirrored"](x) for x in (capture, truth)]
+    assert gain(*turned, "auto") >= 0.85 * full
     crop = capture[..., 256:768, 600:1624]
     assert torch.equal(restore(crop, model), restore(crop, model, frame="crop"))

@@ -5,10 +5,10 @@ from typing import Literal, get_args
 from torch import Tensor
 
 from udclib.errors import UDCError
-from udclib.isp.bands import in_bands
 from udclib.isp.bayer import CFA, check_cfa, check_channels
 from udclib.isp.directional_demosaic import directional_demosaic
 from udclib.isp.linear_demosaic import linear_demosaic
+from udclib.kernels.strips import by_rows
 
 DemosaicMethod = Literal["malvar", "bilinear", "directional"]
 _METHODS = get_args(DemosaicMethod)
@@ -29,9 +29,9 @@ def demosaic(mosaic: Tensor, cfa: CFA, method: DemosaicMethod = "malvar") -> Ten
         raise UDCError(f"Unknown demosaic method {method!r}. Choose one of {', '.join(_METHODS)}.")
     order = check_cfa(cfa)
 
-    def interpolate(band: Tensor) -> Tensor:
+    def interpolate(rows: Tensor) -> Tensor:
         if method == "directional":
-            return directional_demosaic(band, order)
-        return linear_demosaic(band, order, method)
+            return directional_demosaic(rows, order)
+        return linear_demosaic(rows, order, method)
 
-    return in_bands(interpolate, mosaic, DEMOSAIC_REACH)
+    return by_rows(interpolate, mosaic, margin=DEMOSAIC_REACH)

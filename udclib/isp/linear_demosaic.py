@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from udclib.isp.bands import is_cpu_inference
 from udclib.isp.bayer import CFA, CFAS, mirror_pad, site_colours
 from udclib.isp.constants import constant
+from udclib.kernels.strips import is_plain
 
 # One quadrant of each symmetric 5x5 filter, in eighths, with the centre at [0][0]. They estimate:
 # green at red or blue; at green, the colour of its row; blue at red and red at blue.
@@ -61,7 +61,7 @@ def linear_demosaic(mosaic: Tensor, cfa: CFA, method: str) -> Tensor:
 
 
 def _pixel_shuffle(cells: Tensor) -> Tensor:
-    if not is_cpu_inference(cells):
+    if not (is_plain(cells) and cells.is_cpu):
         return F.pixel_shuffle(cells, 2)
     # PyTorch's own takes longer than the convolution, and five times as long as these copies.
     rgb = cells.new_empty(len(cells), 3, 2 * cells.shape[2], 2 * cells.shape[3])

@@ -17,6 +17,7 @@ from udclib.kernels.switch import has_own_layers, is_inference
 
 _CPU_BUDGET = 64 << 20
 _ACCELERATOR_BUDGET = 1 << 30
+_CACHED_VALUES = 1 << 17
 _NO_WEIGHTS = nn.Identity()
 _COLOUR_FLOATS = 128  # a pixel; overstated, so that a strip's temporaries stay in the CPU's cache
 _NETWORK_FLOATS = 64  # a pixel, in a network that does not say
@@ -127,9 +128,27 @@ def map_strips(
     return out
 
 
+def is_plain(x: Tensor) -> bool:
+    """Whether nothing records or transforms the work on ``x``, so that it may be done in parts."""
+    return (
+        is_inference(_NO_WEIGHTS, x)
+        and type(x) is Tensor
+        and not torch._C._are_functorch_transforms_active()
+    )
+
+
+def row_slices(height: int, row_values: int, multiple: int = 1) -> Iterator[slice]:
+    """Cut rows of ``row_values`` numbers each into slices that stay in a CPU's cache."""
+    step = max(_CACHED_VALUES // (max(row_values, 1) * multiple), 1) * multiple
+    return (slice(top, min(top + step, height)) for top in range(0, height, step))
+
+
 def by_rows(function: Callable[..., Tensor], *images: Tensor, margin: int = 0) -> Tensor:
     """``function(*images)``, colour work, with no full-size temporary. It keeps the Bayer phase."""
-    cost = _COLOUR_FLOATS if images[0].is_cpu else 16
+    if not is_plain(images[0]):
+        return function(*images)
+    # Margins are computed twice, so strips that have them are longer.
+    cost = _COLOUR_FLOATS // (2 if margin else 1) if images[0].is_cpu else 16
     return map_strips(
         _NO_WEIGHTS, function, *images, margin=margin, multiple=2, floats_per_pixel=cost
     )

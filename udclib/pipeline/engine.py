@@ -9,14 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from udclib import io
-from udclib.devices import HOST, pick_device, placed
+from udclib.devices import HOST, keep_forks_usable, pick_device, placed
 from udclib.io import Photo, RawImage, from_tensor, to_tensor
 from udclib.isp import PAPER_DOMAIN, Domain, Encoding
 from udclib.messages import tell
 from udclib.panels import Panel
 from udclib.panels.inverse.precompensation import estimates_veil
+from udclib.panels.profiles import MEASURED_PROFILES, load_panel
 from udclib.pipeline import conversion
-from udclib.pipeline.frame_choice import choose_framings
+from udclib.pipeline.frame_choice import choose_framings, shows_hot_pixels
 from udclib.pipeline.framing import AS_IT_IS, Framing, Turn, parse_frame
 from udclib.pipeline.options import Options
 from udclib.pipeline.result import Result
@@ -33,6 +34,7 @@ class Engine:
     """A model, or the automatic choice of one, with its options. It is loaded once."""
 
     def __init__(self, model: Model, options: Options) -> None:
+        keep_forks_usable()
         self.options, self.device = options, pick_device(options.device, model)
         self.is_automatic = model == AUTO
         #: Whether :attr:`model` holds for every image, even if it is None: no panel was found.
@@ -64,7 +66,7 @@ class Engine:
         is_photo = isinstance(image, Photo)
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             if not self.is_settled:
-                choice = recognition.recognise(_as_recogniser_sees(image))
+                choice = _recognise(image)
                 self._adopt(
                     choice, name, f"it is {'left as it is' if is_photo else 'only developed'}"
                 )
@@ -154,9 +156,24 @@ class Engine:
         # model's encoding, it is such a capture, whatever format it has been saved in.
         if self.is_automatic:
             return native
-        choice = recognition.recognise(_as_recogniser_sees(photo))
+        choice = _recognise(photo)
         found = choice and _zoo_model(choice, self.device).domain.encoding
         return native if found == native else "srgb"
+
+
+def _recognise(image: Photo | RawImage) -> str | None:
+    """The recogniser knows a panel at its own scale and way up. Hot pixels tell it at any."""
+    x = _as_recogniser_sees(image)
+    choice, measured = recognition.recognise(x), _measured_panels()
+    if choice in measured:
+        return choice
+    return next((name for name, panel in measured.items() if shows_hot_pixels(x, panel)), choice)
+
+
+@functools.cache
+def _measured_panels() -> dict[str, Panel]:
+    """By the name of the checkpoint for each."""
+    return {recognition.CHECKPOINTS[name]: load_panel(name) for name in MEASURED_PROFILES}
 
 
 def _as_recogniser_sees(image: Photo | RawImage) -> Tensor:

@@ -63,6 +63,19 @@ def choose_framings(
     return [framing for framing in ranked[:4] if costs[framing] <= costs[ranked[0]] + _TIE]
 
 
+def shows_hot_pixels(image: Tensor, panel: Panel) -> bool:
+    """Whether ``image`` has the panel's hot pixels, however it has been shrunk or turned."""
+    if panel.frame_size is None:
+        return False
+    possible = _possible((image.shape[2], image.shape[3]), panel.frame_size, None, None)
+    whole = (
+        f
+        for f in possible
+        if f.window and _is_centred_cut(f.window, panel.frame_size) and f.scale >= 1
+    )
+    return any(match_hot_pixels(image, framing, panel)[0] >= _SURE_MATCH for framing in whole)
+
+
 def _possible(size: Size, measured: Size, extent: str | None, turn: Turn | None) -> list[Framing]:
     turns = [turn] if turn else list(TURNS.values())
     spanning = [_spanning(size, measured, way) for way in turns]

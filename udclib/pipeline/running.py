@@ -2,6 +2,7 @@
 
 import copy
 import os
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -24,7 +25,7 @@ Advance = Callable[[float], None]
 
 _modes_lock = threading.Lock()
 _borrowers: Counter[nn.Module] = Counter()
-if hasattr(os, "register_at_fork"):  # a child must not inherit a held lock
+if sys.platform != "win32":  # a child must not inherit a held lock
     os.register_at_fork(
         before=_modes_lock.acquire,
         after_in_parent=_modes_lock.release,

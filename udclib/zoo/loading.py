@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from udclib.devices import keep_forks_usable
 from udclib.errors import UDCError
 from udclib.isp import PAPER_DOMAIN, Domain
 from udclib.messages import tell
@@ -53,6 +54,7 @@ def load_pretrained(
     """
     if not isinstance(source, str | os.PathLike | Panel):
         raise UDCError(f"A model is named by text or a path, not by {type(source).__name__}.")
+    keep_forks_usable()
     # Weights made in inference mode could never be trained.
     with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
         if isinstance(source, Panel):
