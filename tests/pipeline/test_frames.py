@@ -12,7 +12,8 @@ from skimage.data import coffee
 
 from tests.zoo import tiny
 from udclib import UDCError, io, isp, load_pretrained, restore
-from udclib.panels import Dehazer, Noise, Panel, Patterns, Precompensation, Veil
+from udclib.panels import Dehazer, Noise, Panel, Patterns, Precompensation, Veil, load_panel
+from udclib.pipeline.frame_choice import locate
 from udclib.pipeline.framing import EXIF_TURNS, TURNS
 from udclib.zoo import Restorer
 
@@ -97,6 +98,12 @@ def test_a_true_crop_stays_a_crop(size):
     torch.testing.assert_close(restore(crop, model), model(crop).clamp(0, 1))
 
 
+@pytest.mark.parametrize("name", ["toled", "poled"])
+@pytest.mark.parametrize("factor", [1, 0.5, 0.2])
+def test_hot_pixels_are_not_found_in_another_cameras_picture(name, factor):
+    assert locate(resized(simulated()[1], factor), load_panel(name)) is None
+
+
 @pytest.mark.parametrize("words", TURNS)
 def test_a_stated_turn_is_undone_exactly(words, caplog):
     model, x = tiny.pseudo_raw(), tiny.model_input(tiny.guided())
@@ -165,5 +172,6 @@ def test_real_captures_keep_most_of_the_gain(real_data, panel, scene):
         assert gain(changed, CHANGES[name](truth), model) >= 0.85 * full, name
     turned = [CHANGES["binned, turned and mirrored"](x) for x in (capture, truth)]
     assert gain(*turned, "auto") >= 0.85 * full
+    assert torch.equal(restore(turned[1]), turned[1])  # the same sensor, with no panel
     crop = capture[..., 256:768, 600:1624]
     assert torch.equal(restore(crop, model), restore(crop, model, frame="crop"))

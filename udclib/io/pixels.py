@@ -8,11 +8,10 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from udclib.errors import UDCError
+from udclib.kernels.strips import row_slices
 
 #: The largest image that is read. Larger ones are refused from their header.
 MAX_PIXELS = 256_000_000
-
-_BAND_VALUES = 1 << 17
 
 
 def check_size(width: int, height: int) -> None:
@@ -34,9 +33,7 @@ def check_side(samples: np.ndarray, longest: int, format: str) -> None:
 
 def row_bands(array: np.ndarray, multiple: int = 1) -> Iterator[slice]:
     """Split the rows into bands that fit the CPU's cache, so that no temporary is full size."""
-    row_values = max(1, array[:1].size)
-    step = max(1, _BAND_VALUES // (row_values * multiple)) * multiple
-    return (slice(top, min(top + step, len(array))) for top in range(0, len(array), step))
+    return row_slices(len(array), array[:1].size, multiple)
 
 
 def full_scale(dtype: DTypeLike) -> int:

@@ -14,10 +14,9 @@ import torch
 from torch import Tensor
 
 from udclib.kernels import cuda
+from udclib.kernels.cuda import MIN_SQUARED_NORM
 from udclib.kernels.fallback import or_plain
 
-#: Squared norms are raised to this, so that a channel of zeros gives logits of zero.
-MIN_SQUARED_NORM = 1e-24
 _LONGEST_COMPARED_ROW = 32
 
 

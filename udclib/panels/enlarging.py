@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from udclib.kernels.strips import row_slices
 from udclib.kernels.switch import is_tracing
-
-_BAND_VALUES = 1 << 18
 
 
 def enlarge(coarse: Tensor, size: Sequence[int]) -> Tensor:
@@ -23,9 +22,9 @@ def enlarge(coarse: Tensor, size: Sequence[int]) -> Tensor:
     places = ((torch.arange(height, dtype=torch.float64) + 0.5) * count / height - 0.5).clamp(min=0)
     upper, shares = places.long(), places.frac().to(coarse.dtype)[:, None]
     lower = (upper + 1).clamp(max=count - 1)
-    result, step = coarse.new_empty(len(rows), height, width), max(_BAND_VALUES // width, 1)
+    result = coarse.new_empty(len(rows), height, width)
     for plane, source in zip(result, rows, strict=True):
-        for band in (slice(top, top + step) for top in range(0, height, step)):
+        for band in row_slices(height, width):
             pair = source.index_select(0, upper[band]), source.index_select(0, lower[band])
             torch.lerp(*pair, shares[band], out=plane[band])
     return result.unflatten(0, coarse.shape[:2])

@@ -17,7 +17,7 @@ from udclib.panels import Panel
 from udclib.panels.inverse.precompensation import estimates_veil
 from udclib.panels.profiles import MEASURED_PROFILES, load_panel
 from udclib.pipeline import conversion
-from udclib.pipeline.frame_choice import choose_framings, shows_hot_pixels
+from udclib.pipeline.frame_choice import choose_framings, locate
 from udclib.pipeline.framing import AS_IT_IS, Framing, Turn, parse_frame
 from udclib.pipeline.options import Options
 from udclib.pipeline.result import Result
@@ -162,12 +162,19 @@ class Engine:
 
 
 def _recognise(image: Photo | RawImage) -> str | None:
-    """The recogniser knows a panel at its own scale and way up. Hot pixels tell it at any."""
+    """The recogniser's choice. It knows a measured panel only at its own scale and way up."""
     x = _as_recogniser_sees(image)
     choice, measured = recognition.recognise(x), _measured_panels()
     if choice in measured:
         return choice
-    return next((name for name, panel in measured.items() if shows_hot_pixels(x, panel)), choice)
+    for name, panel in measured.items():
+        (short, long), (height, width) = sorted(x.shape[2:]), sorted(panel.frame_size or (0, 0))
+        could_be_it = long <= width and abs(long * height / (short * width) - 1) < 0.15
+        framing = locate(x, panel) if could_be_it else None
+        # Hot pixels belong to the sensor, which may also have taken photos with no panel.
+        if framing and recognition.recognise(framing.into(x, panel.frame_size)) == name:
+            return name
+    return choice
 
 
 @functools.cache

@@ -37,12 +37,10 @@ def choose_framings(
     )
     if measured is None:
         return [Framing(turn or Turn())]
-    possible = _possible(size, measured, extent, turn)
-    matches = [match_hot_pixels(image, framing, panel) for framing in possible]
-    score, located = max(matches, key=lambda match: match[0])
-    if score >= _SURE_MATCH:
+    if located := locate(image, panel, stated):
         return [located]
 
+    possible = _possible(size, measured, extent, turn)
     if extent != "resized":  # nothing places any other cut
         possible = [f for f in possible if f.window is None or _is_centred_cut(f.window, measured)]
     if len(possible) == 1:
@@ -63,17 +61,14 @@ def choose_framings(
     return [framing for framing in ranked[:4] if costs[framing] <= costs[ranked[0]] + _TIE]
 
 
-def shows_hot_pixels(image: Tensor, panel: Panel) -> bool:
-    """Whether ``image`` has the panel's hot pixels, however it has been shrunk or turned."""
+def locate(image: Tensor, panel: Panel, stated: str = "auto") -> Framing | None:
+    """The framing in which ``image`` shows the panel's hot pixels, if there is one."""
     if panel.frame_size is None:
-        return False
-    possible = _possible((image.shape[2], image.shape[3]), panel.frame_size, None, None)
-    whole = (
-        f
-        for f in possible
-        if f.window and _is_centred_cut(f.window, panel.frame_size) and f.scale >= 1
-    )
-    return any(match_hot_pixels(image, framing, panel)[0] >= _SURE_MATCH for framing in whole)
+        return None
+    possible = _possible((image.shape[2], image.shape[3]), panel.frame_size, *parse_frame(stated))
+    matches = [match_hot_pixels(image, f, panel) for f in possible]
+    score, located = max(matches, key=lambda match: match[0])
+    return located if score >= _SURE_MATCH else None
 
 
 def _possible(size: Size, measured: Size, extent: str | None, turn: Turn | None) -> list[Framing]:

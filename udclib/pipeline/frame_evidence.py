@@ -16,7 +16,9 @@ from udclib.pipeline.framing import Framing
 PATCH_SIDE = 64
 _GRID = 12  # patches each way
 _HOT_PIXELS = 256
+_SPACING = 8  # pixels of the frame; nearer hot pixels would vote alike, by chance too
 _MAX_CORNERS = 10_000
+_ENOUGH_FOR_CHANCE = 100
 _PSF_SIDE = 257
 _NOISE_GRID = 256
 _FIT_STEPS = 8
@@ -35,9 +37,7 @@ def match_hot_pixels(image: Tensor, framing: Framing, panel: Panel) -> tuple[flo
     """
     if framing.window is None or panel.patterns is None or panel.frame_size is None:
         return 0.0, framing
-    levels = panel.patterns.hot_levels.cpu()
-    strongest = levels.norm(dim=1).topk(min(_HOT_PIXELS, len(levels))).indices
-    levels, places = levels[strongest], panel.patterns.hot_positions.cpu()[strongest]
+    places, levels = _scattered_hot_pixels(panel, _SPACING * math.ceil(framing.scale))
     window = torch.tensor(framing.window)
     choices = torch.tensor(panel.frame_size) - window + 1
     corners = torch.tensor([framing.corner])
@@ -61,6 +61,8 @@ def match_hot_pixels(image: Tensor, framing: Framing, panel: Panel) -> tuple[flo
         excess -= pixels[:, y + down, x + right]
     votes = (excess * levels.T[:, None]).sum(0).sign() * inside
     scores = votes.sum(1) / inside.sum(1).clamp(min=1).sqrt()
+    if len(corners) >= _ENOUGH_FOR_CHANCE:  # the wrong places show what chance does in this picture
+        scores = (scores - scores.median().clamp(min=0)) / scores.std().clamp(min=1)
     top, left = corners[scores.argmax()].tolist()
     return scores.max().item(), replace(framing, corner=(top, left))
 
@@ -163,6 +165,17 @@ def _fit(
             -2, 2
         )
     return misfit.log().item()
+
+
+@functools.lru_cache(16)
+def _scattered_hot_pixels(panel: Panel, cell: int) -> tuple[Tensor, Tensor]:
+    """The places and levels of the strongest hot pixels, at most one in each ``cell``."""
+    assert panel.patterns is not None
+    places, levels = panel.patterns.hot_positions.cpu(), panel.patterns.hot_levels.cpu()
+    order = levels.norm(dim=1).argsort(descending=True)
+    firsts = np.unique((places[order] // cell).numpy(), axis=0, return_index=True)[1]
+    chosen = order[np.sort(firsts)[:_HOT_PIXELS]]
+    return places[chosen], levels[chosen]
 
 
 @functools.lru_cache(4)

@@ -8,7 +8,7 @@ from udclib.kernels.cpu.jit import kernel
 from udclib.kernels.cpu.maps import Array, aligned_empty, values
 from udclib.kernels.cpu.simd import LANES, address, fma, load, splat, store
 from udclib.kernels.cpu.weights import pack_layer
-from udclib.kernels.topk_attention import MIN_SQUARED_NORM
+from udclib.kernels.cuda import MIN_SQUARED_NORM
 
 
 def mixing_matrices(layer: Any, sums: Array) -> Array:

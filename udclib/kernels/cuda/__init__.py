@@ -14,6 +14,8 @@ MAX_CHANNELS = 4096
 MAX_BLOCK_CHANNELS = 128
 MAX_HEAD_CHANNELS = 64
 MAX_BRANCHES = 7
+#: Squared norms are raised to this, so that a channel of zeros gives logits of zero.
+MIN_SQUARED_NORM = 1e-24
 _DTYPES = torch.float32, torch.float16, torch.bfloat16
 
 

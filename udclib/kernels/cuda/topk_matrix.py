@@ -10,7 +10,7 @@ rows with the energies of the queries and keys. ``counts`` holds a byte for each
 import triton
 import triton.language as tl
 
-from udclib.kernels.topk_attention import MIN_SQUARED_NORM
+from udclib.kernels.cuda import MIN_SQUARED_NORM
 
 _MIN_ENERGY = tl.constexpr(MIN_SQUARED_NORM)
 
