@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from udclib.kernels import cuda
+from udclib.kernels import cuda, wide_depthwise
 from udclib.kernels.fallback import or_plain
 from udclib.kernels.switch import use_cpu_kernels
 
@@ -31,6 +31,8 @@ class Depthwise(nn.Conv2d):
                 from udclib.kernels.cuda.depthwise_layer import depthwise_convolution
 
                 return depthwise_convolution(x, self.weight)
+        if fits and wide_depthwise.accepts(x, self.weight):
+            return wide_depthwise.convolve(x, self.weight)
         return super().forward(x)
 
     def _settings(self) -> tuple[object, ...]:
