@@ -55,6 +55,18 @@ def test_a_worse_model_never_replaces_its_own_start(validation):
     assert contents("run") != old
 
 
+def test_overwriting_leaves_the_users_other_files_alone():
+    mine = [Path("run", name, "mine.txt") for name in ("training", "candidate")]
+    for file in mine:
+        file.parent.mkdir(parents=True)
+        file.write_text("kept")
+    with pytest.raises(UDCError, match="Move it"):
+        train(tiny.recipe(steps=1), "run", overwrite=True)
+    mine[1].parent.rename("moved")
+    train(tiny.recipe(steps=1), "run", overwrite=True)
+    assert mine[0].read_text() == "kept" and Path("run/training/state.safetensors").exists()
+
+
 @pytest.mark.parametrize("moment", [(loop.Run, "begin"), (Restorer, "save")])
 def test_a_run_that_is_killed_before_its_first_save_just_starts(moment, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -1,6 +1,7 @@
 """``python -m tools.zoo``, from the checkout's root. It needs no install and no network."""
 
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -106,6 +107,7 @@ def _known(names: list[str] | None) -> list[str]:
 
 
 if __name__ == "__main__":  # the jobs' processes import this module too
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so a leg shelves what was saved
     try:
         app(prog_name="python -m tools.zoo")
     except UDCError as error:

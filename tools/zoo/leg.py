@@ -44,7 +44,7 @@ class _Running:
 
     def shelve(self) -> None:
         """Put its latest save on the shelf, unless that is there already."""
-        path = self.folder.training / "history.json"
+        path = self.folder.history_file
         stored = json.loads(path.read_bytes())["history"] if path.exists() else []
         history = [Checkpoint(**each) for each in stored]
         if not history or history[-1].step == self.shelved_step:

@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -97,7 +98,8 @@ def adapt(
     on_gpu, paths = processes.device.type != "cpu", [] if photos is None else list_images(photos)
     if photos is not None and not paths:
         raise UDCError(f"{photos} holds no images.")
-    clean = [Scenes.load(paths)] if paths else []
+    with ThreadPoolExecutor() as threads:
+        clean = list(threads.map(lambda path: Scenes.load([path]), paths))
 
     listed = as_pairs(pairs, mask, cfa)
     calibration = calibrate(listed, encoding=encoding, progress=not quiet)

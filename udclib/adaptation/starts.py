@@ -36,7 +36,7 @@ def first_models(origin: Restorer | None, panel: Panel, domain: Domain) -> list[
     network.zero_head()
     models = [Restorer(network, domain, stages, isinstance(network, DREUDC)).eval()]
     if origin and origin.panel is not None:
-        choices = [stages, origin.stages] if origin.domain == domain else [stages]
+        choices = [stages, list(origin.stages)] if origin.domain == domain else [stages]
         models += [Restorer(origin.network, domain, each, origin.residual) for each in choices]
     return models
 

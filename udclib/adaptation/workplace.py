@@ -39,7 +39,7 @@ def open_workplace(
                 "Choose another output, or pass --overwrite (overwrite=True) to drop that run."
             )
     shutil.rmtree(path, ignore_errors=True)
-    measured.save(panel_file)
     with atomic_file(stamp) as draft:
         draft.write_bytes(identity.encode())
+    measured.save(panel_file)
     return work, measured

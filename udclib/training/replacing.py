@@ -17,6 +17,7 @@ from udclib.training.recipe import Model, Validation
 from udclib.training.run_folder import RunFolder
 from udclib.training.tasks import FrameTask, StageTask, Task
 from udclib.zoo import Restorer, load_pretrained
+from udclib.zoo.config import CONFIG_FILE, WEIGHTS_FILE
 
 #: The folder, within an output, of a run that has not replaced that output's model.
 CANDIDATE = "candidate"
@@ -38,6 +39,11 @@ def working_folder(output: Path, resume: bool, overwrite: bool) -> RunFolder:
 def check_output(output: Path, overwrite: bool, beside: str | None = None) -> None:
     """Refuse a folder that cannot be written, or that has files (``beside`` one subfolder)."""
     check_writable(output, overwrite or not _has_files(output, beside), folder=True)
+    candidate = output / CANDIDATE
+    if candidate.is_file() or (
+        _has_files(candidate) and not RunFolder(candidate).training.is_dir()
+    ):
+        raise UDCError(f"A run needs {candidate} for its work, and that is not a run's. Move it.")
 
 
 def _has_files(folder: Path, beside: str | None = None) -> bool:
@@ -49,12 +55,19 @@ def _has_files(folder: Path, beside: str | None = None) -> bool:
 def promote(candidate: Path, output: Path, save: Callable[[Path], None]) -> None:
     """``save`` the model into ``output``, and then move the candidate's other files there."""
     save(output)
+    new, old = RunFolder(candidate), RunFolder(output)
     try:
-        shutil.rmtree(RunFolder(output).training, ignore_errors=True)
+        old.clear()
         # The state goes last: until then, a resumed run finds it and comes back here.
-        for path in sorted(candidate.iterdir(), key=lambda path: path.is_dir()):
-            if path.suffix not in (".json", ".safetensors", ".partial"):
-                path.replace(output / path.name)
+        for path in sorted(candidate.rglob("*"), key=lambda path: path == new.state_file):
+            if (
+                path.is_file()
+                and path.name not in (CONFIG_FILE, WEIGHTS_FILE)
+                and path.suffix != ".partial"
+            ):
+                place = output / path.relative_to(candidate)
+                place.parent.mkdir(parents=True, exist_ok=True)
+                path.replace(place)
         shutil.rmtree(candidate)
     except OSError as error:
         raise UDCError(f"Cannot write {output}: {error.strerror or error}") from error

@@ -57,6 +57,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.training = path, path / "training"
         self.state_file = self.training / "state.safetensors"
+        self.history_file = self.training / "history.json"
         self._writer: Any = None
 
     def save(self, tensors: dict[str, Tensor], header: Header) -> None:
@@ -68,7 +69,7 @@ class RunFolder:
                 save_file(tensors, draft, {"udclib": json.dumps(plain)})
             except SafetensorError as error:
                 raise OSError(str(error)) from error
-        with atomic_file(self.training / "history.json") as draft:
+        with atomic_file(self.history_file) as draft:
             draft.write_text(json.dumps(plain, indent=1), "utf-8")
 
     def load(self) -> tuple[dict[str, Tensor], Header]:
@@ -105,7 +106,8 @@ class RunFolder:
 
     def clear(self) -> None:
         """Remove the state and the logs of an earlier run."""
-        self.state_file.unlink(missing_ok=True)
+        for file in (self.state_file, self.history_file):
+            file.unlink(missing_ok=True)
         shutil.rmtree(self.training / "tensorboard", ignore_errors=True)
 
     def remove_if_empty(self) -> None:

@@ -38,5 +38,6 @@ def make_task(recipe: Recipe, inputs: Inputs, device: torch.device) -> Task:
 def part_name(model: Restorer) -> str | None:
     """The name of a model's network or, if it has none, of its last stage."""
     config = describe(model)
-    parts = [*config.stages, config.network] if config.network else config.stages
-    return parts[-1].name if parts else None
+    if config.network is not None:
+        return config.network.name
+    return config.stages[-1].name if config.stages else None
