@@ -291,3 +291,15 @@ def test_hdr_is_restored_in_light_and_keeps_its_curve(tmp_path, curve, before, a
     luma = np.frombuffer(decoded(result)[0].planes[0], "<u2")[:64]
     assert (luma.mean() - 64) / 876 == pytest.approx(after, abs=0.004)
     assert decoded(result)[0].color_trc == curve
+
+
+@pytest.mark.parametrize("strength", [0, 1])
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_the_place_is_kept_unless_it_is_to_be_stripped(tmp_path, name, strength):
+    tags = {"location": "+48.8584+002.2945/", "title": "Call"}
+    source = write_clip(tmp_path / name, pan(2), metadata=tags)
+    for strip in (False, True):
+        result = restore(source, f"{strip}-{name}", strength=strength, strip_private=strip)
+        with av.open(result) as file:
+            text = str(file.metadata)
+        assert "Call" in text and ("48.85" in text) != strip

@@ -10,7 +10,7 @@ from skimage import data
 import udclib
 from tests.video.clips import pan, psnr, rgb, write_clip
 from udclib import io, isp, panels
-from udclib.video.levels import Leveller
+from udclib.video.levels import Leveller, squeezed
 from udclib.video.steadying import Steadier
 
 STEP = 4
@@ -64,8 +64,8 @@ def test_a_fade_is_followed_and_a_jump_of_the_correction_is_not():
     level = Leveller()
     for index in range(10):
         frame = scene - index * 1.5 / 255
-        assert torch.allclose(level(frame, 2 * frame), 2 * frame, atol=0.5 / 255)
-    assert torch.allclose(level(frame, 2 * frame + 5 / 255), 2 * frame, atol=0.5 / 255)
+        assert torch.allclose(level(squeezed(frame), 2 * frame), 2 * frame, atol=0.5 / 255)
+    assert torch.allclose(level(squeezed(frame), 2 * frame + 5 / 255), 2 * frame, atol=0.5 / 255)
 
 
 @pytest.mark.parametrize("length", [6, 310])

@@ -17,7 +17,7 @@ from udclib.errors import import_extra
 from udclib.pipeline.engine import AUTO, Engine, Model
 from udclib.pipeline.options import Keywords, Options
 from udclib.pipeline.running import Advance
-from udclib.video.levels import Leveller
+from udclib.video.levels import Leveller, squeezed
 from udclib.video.overlap import ahead, behind
 from udclib.video.steadying import Steadier
 
@@ -53,10 +53,8 @@ def restore_frames(
         :func:`restore`.
     """
     job = ClipJob(Path(video), Engine(model, Options(**options)))
-    orientation = job.clip.orientation
     return (
-        Frame(io.upright(picture.to_pixels(restored), orientation), picture.frame.time)
-        for picture, restored in job.frames()
+        Frame(picture.to_pixels(restored), picture.frame.time) for picture, restored in job.frames()
     )
 
 
@@ -101,14 +99,15 @@ class ClipJob:
 
         engine, name, level = copy.copy(self.engine), str(self.clip.path), Leveller()
         steadier, engine.keeps_framing = None, True
+        turn = self.clip.orientation
         if self.is_restored and engine.model is not None:
             steadier = Steadier(engine.model)
             engine.model = steadier.model
-            encoding = engine.encoding_of(Picture(self.clip.first).photo)
+            encoding = engine.encoding_of(Picture(self.clip.first, turn).photo)
             engine.options = replace(engine.options, encoding=encoding)
-        with closing(ahead(Picture(frame) for frame in self.clip.frames())) as pictures:
+        with closing(ahead(Picture(frame, turn) for frame in self.clip.frames())) as pictures:
             for picture in pictures:
-                captured = io.to_tensor(picture.photo.pixels)
+                captured = squeezed(io.to_tensor(picture.photo.pixels))
                 if steadier and steadier.advance(captured, picture.frame.time):
                     level = Leveller()
                 with naming_out_of_memory():
@@ -126,4 +125,4 @@ def _open(path: Path) -> "Clip":
 def _samples(clip: "Clip", count: int) -> Iterator[io.Photo]:
     from udclib.video.pictures import Picture
 
-    return (Picture(frame).photo for frame in clip.samples(count))
+    return (Picture(frame, clip.orientation).photo for frame in clip.samples(count))

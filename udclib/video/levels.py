@@ -30,17 +30,15 @@ class Leveller:
         #: On the grid: the last frame's input and correction, and then the offsets of both.
         self._last: Tensor | None = None
 
-    def __call__(self, frame: Tensor, restored: Tensor) -> Tensor:
-        """``restored``, which a model made of ``frame``, at a steady level."""
-        captured = _squeezed(frame)
-        levels = torch.cat([captured, _squeezed(restored) - captured], 1)
+    def __call__(self, captured: Tensor, restored: Tensor) -> Tensor:
+        """``restored``, at a steady level. ``captured`` is the model's input, `squeezed`."""
+        levels = torch.cat([captured, squeezed(restored) - captured], 1)
         if self._last is None:
             offsets = torch.zeros_like(levels)
         else:
             offsets = _next_offsets(self._last, levels)
             offset = (offsets[:, :3] + offsets[:, 3:]).contiguous()
-            enlarged = F.interpolate(offset, frame.shape[2:], mode="bilinear")
-            restored = enlarged.add_(restored).clamp_(0, 1)
+            restored = _enlarged(offset, *restored.shape[2:]).add_(restored).clamp_(0, 1)
         self._last = torch.cat([levels, offsets], 1)
         return restored
 
@@ -60,8 +58,15 @@ def _next_offsets(last: Tensor, levels: Tensor) -> Tensor:
     return (offsets - offsets.clamp(-step, step)).clamp(-limit, limit)
 
 
-def _squeezed(frame: Tensor) -> Tensor:
+def squeezed(frame: Tensor) -> Tensor:
+    """A frame on the grid."""
     return F.interpolate(frame, (_SIDE, _SIDE), mode="bilinear", antialias=True)
+
+
+def _enlarged(grid: Tensor, height: int, width: int) -> Tensor:
+    """The grid is so smooth that rows may be repeated, which costs far less than interpolating."""
+    rows = F.interpolate(grid, (2 * _SIDE, width), mode="bilinear")
+    return rows.index_select(2, torch.arange(height) * 2 * _SIDE // height)
 
 
 def _blurred(grid: Tensor) -> Tensor:
