@@ -48,9 +48,13 @@ class BatchReport:
 
     def summary(self) -> str:
         """The counts, such as ``"3 restored, 7 unchanged, 1 failed"``."""
-        kinds = self.restored, self.unchanged, self.skipped, self.failed
-        counts = zip(map(len, kinds), ("restored", "unchanged", "skipped", "failed"), strict=True)
-        return ", ".join(f"{count} {word}" for count, word in counts if count) or "no files"
+        counts = {
+            "restored": len(self.restored),
+            "unchanged": len(self.unchanged),
+            "skipped": len(self.skipped),
+            "failed": len(self.failed),
+        }
+        return ", ".join(f"{count} {word}" for word, count in counts.items() if count) or "no files"
 
 
 def restore_files(

@@ -69,7 +69,7 @@ def _restored(
 ) -> Tensor:
     """RGB in the model's encoding, for an image or a mosaic: the mean over its ``framings``."""
     domain, panel = run.model.domain, run.model.panel
-    measured, own = panel and panel.frame_size, replace(domain, cfa=cfa or domain.cfa)
+    measured, own = panel.frame_size if panel else None, replace(domain, cfa=cfa or domain.cfa)
     if len(framings) == 1 and framings[0].is_direct(measured):
         return _as_rgb(run(x, encoding=encoding, cfa=cfa), own)
     if cfa:

@@ -79,7 +79,9 @@ class Framing:
 
     def in_words(self) -> str:
         """For a notice."""
-        return (str(self) if str(self) != "unturned" else "cut").replace(",", ", ")
+        return (
+            (str(self) if str(self) != "unturned" else "cut").replace(",", ", ").replace("-", " ")
+        )
 
     def is_direct(self, measured: Size | None) -> bool:
         """Whether a model takes the frame as it is."""

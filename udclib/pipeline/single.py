@@ -7,7 +7,7 @@ from typing import Literal, TypeVar, Unpack, overload
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageFile
 from torch import Tensor
 
 from udclib import io
@@ -130,7 +130,7 @@ def _files_behind(image: object) -> list[PathLike]:
     match image:
         case str() | os.PathLike():
             return [image]
-        case np.memmap(filename=name) | Image.Image(filename=name) if name:
+        case np.memmap(filename=name) | ImageFile.ImageFile(filename=name) if name:
             return [name]
     return []
 
