@@ -71,7 +71,7 @@ def test_nothing_is_written_over_an_input_or_for_clashing_names(photos, tmp_path
 
 @pytest.mark.parametrize("raw", [False, True])
 def test_the_psf_command_recovers_a_panel_from_a_bracket(raw, tmp_path):
-    core = load_family("axon30").typical().core
+    core = load_family("axon30").typical().core[:, 64:-64, 64:-64]  # 129 px, as is asked for
     core = core / core.sum((1, 2), keepdim=True)
     light = torch.nn.functional.pad(core / core.max(), (50, 41, 32, 39)).permute(1, 2, 0).numpy()
     for time in (0.7, 5, 40, 300):

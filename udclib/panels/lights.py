@@ -8,26 +8,30 @@ from torch import Tensor
 
 from udclib.panels.draws import Draws, on_device
 
-_MAX_MEAN_LIGHT = 0.3  # added over the frame; beyond it a camera would shorten its exposure
+#: The most that lights add to a whole frame's mean. Beyond it a camera would shorten its exposure.
+GLARE = 0.3
 
 
-def boost_highlights(scene: Tensor, strength: float = 10.0) -> Tensor:
+def boost_highlights(scene: Tensor, strength: float = 10.0, glare: float = GLARE) -> Tensor:
     """Make a photo's clipped highlights up to ``strength`` times as bright as white.
 
     ``scene`` is linear, B x 3 x H x W. Large white areas, such as a sky, get less.
     """
     clipped = ((scene.mean(1, keepdim=True) - 0.85) / 0.13).clamp(0, 1) ** 2
-    affordable = _MAX_MEAN_LIGHT / 2 / clipped.mean((2, 3), keepdim=True).clamp(min=1e-6)
+    affordable = glare / 2 / clipped.mean((2, 3), keepdim=True).clamp(min=1e-6)
     return scene * (1 + clipped * affordable.clamp(max=strength - 1))
 
 
 def add_lights(
-    scene: Tensor, count: int | None = None, generator: torch.Generator | None = None
+    scene: Tensor,
+    count: int | None = None,
+    generator: torch.Generator | None = None,
+    glare: float = GLARE,
 ) -> Tensor:
     """Add lamps to a linear scene (B x 3 x H x W): points, discs, tubes and panels.
 
-    They are 3 to 300 times as bright as white, and often alike, as those of one room are. By
-    default there are one to ten.
+    They are up to 1,500 times as bright as white, and often alike, as those of one room are. By
+    default there are one to ten. Together they add at most ``glare`` to the scene's mean.
     """
     draws = Draws.following(generator)
     count = round(draws.log_uniform(1, 10)) if count is None else count
@@ -36,9 +40,9 @@ def add_lights(
     lamp = _Lamp.draw(draws, side)
     for _ in range(count):
         lamp = lamp if alike else _Lamp.draw(draws, side)
-        half_width = max(lamp.half_width * draws.uniform(0.5, 1.2), 0.7)
-        half_length = max(min(half_width * lamp.aspect, side / 6), half_width)
-        affordable = _MAX_MEAN_LIGHT * side**2 / (4 * half_width * half_length * (count + 1))
+        half_width = max(lamp.half_width * draws.uniform(0.5, 1.2), 1.2)
+        half_length = max(min(half_width * lamp.aspect, side / 4), half_width)
+        affordable = glare * side**2 / (4 * half_width * half_length * (count + 1))
         colour = on_device([min(lamp.level, affordable) * c for c in lamp.colour], scene.device)
 
         y, x = draws.uniform(0, height), draws.uniform(0, width)
@@ -48,11 +52,14 @@ def add_lights(
         down = torch.arange(window.shape[-2], device=scene.device)[:, None] + (top - y)
         right = torch.arange(window.shape[-1], device=scene.device) + (left - x)
         cos, sin = math.cos(lamp.angle), math.sin(lamp.angle)
-        rounding = half_width * lamp.roundness
+        rounding = min(max(half_width * lamp.roundness, lamp.edge), half_width)
         along = (right * cos + down * sin).abs() - (half_length - rounding)
         across = (down * cos - right * sin).abs() - (half_width - rounding)
         outside = torch.hypot(along.clamp(min=0), across.clamp(min=0)) - rounding
-        window += (-outside / min(rounding, 1.0)).clamp(0, 1) ** 2 * colour[:, None, None]
+        shape = (-outside / lamp.edge).clamp(0, 1) ** 2
+        if lamp.bars:
+            shape = shape * (torch.cos(along * math.tau / lamp.bars) * 2 + 1).clamp(0, 1)
+        window += shape * colour[:, None, None]
     return scene
 
 
@@ -62,18 +69,37 @@ class _Lamp:
     aspect: float
     angle: float
     roundness: float
+    #: The pixels over which its brightness rises.
+    edge: float
+    #: The period in pixels of a grille or of lettering, or 0.
+    bars: float
     level: float
     colour: list[float]
 
     @classmethod
     def draw(cls, draws: Draws, frame_side: float) -> "_Lamp":
-        is_tube, warmth = draws.chance(0.45), draws.log_uniform(0.8, 1.35)
-        tinted = [draws.log_uniform(0.05, 1) for _ in range(3)]
+        is_tube, warmth = draws.chance(0.4), draws.log_uniform(0.75, 1.7)
+        tinted = [draws.log_uniform(0.03, 1) for _ in range(3)]
+        half_width = draws.log_uniform(1.2, max(frame_side, 400) * (0.015 if is_tube else 0.05))
+        # Small sources are the bright ones: bulbs and diodes, against screens and windows.
+        brightest = 1500 * min(3 / half_width, 1)
         return cls(
-            half_width=frame_side * draws.log_uniform(0.002, 0.012 if is_tube else 0.035),
-            aspect=draws.log_uniform(5, 25) if is_tube else max(draws.uniform(0, 3), 1),
+            half_width=half_width,
+            aspect=draws.log_uniform(5, 25) if is_tube else max(draws.uniform(-1, 3), 1),
             angle=draws.uniform(0, math.pi) if draws.chance(0.45) else draws.gauss(0, 0.08),
             roundness=draws.choice((0.1, 1.0)),
-            level=draws.log_uniform(3, 300),
-            colour=tinted if draws.chance(0.1) else [warmth, 1.0, 1 / warmth],
+            edge=max(half_width * draws.random(), 1) if draws.chance(0.2) else 1.0,
+            bars=draws.log_uniform(6, 30) if half_width > 4 and draws.chance(0.2) else 0.0,
+            level=draws.log_uniform(1.2, 8)
+            if draws.chance(0.15)
+            else draws.log_uniform(8, max(brightest, 20)),
+            colour=[each / max(tinted) for each in tinted]
+            if draws.chance(0.15)
+            else [warmth, 1.0, warmth**-1.5],
         )
+
+
+def tame_lights(scene: Tensor, ceiling: float | Tensor) -> Tensor:
+    """The scene (B x 3 x H x W) with no light above ``ceiling``. Lamps keep most of their hue."""
+    peak = scene.amax(1, keepdim=True).clamp(min=1e-6)
+    return scene.minimum(ceiling * ((scene / peak).clamp(min=1e-6).log() * 0.6).exp())

@@ -14,7 +14,7 @@ from udclib.io import Photo, read_image
 from udclib.isp import Encoding
 from udclib.panels.draws import Device, Draws, on_device
 from udclib.panels.image_files import to_linear
-from udclib.panels.lights import add_lights, boost_highlights
+from udclib.panels.lights import GLARE, add_lights, boost_highlights
 
 _MAX_LIGHT = 3000.0  # the sun would white out every frame
 _PANORAMA_SHARE = 0.2
@@ -96,12 +96,14 @@ class Scenes:
         *,
         lights: float = 0.6,
         vary: bool = True,
+        glare: float = GLARE,
     ) -> Tensor:
         """Draw a scene of ``size`` (height, width): a random view, 1 x 3 x H x W.
 
         :param lights: The chance of lights above the clipping level: a photo's clipped highlights
             made bright again, and lamps. With 0, no value is above 1.
         :param vary: Also change the exposure, contrast, saturation and white balance.
+        :param glare: The most that the lights add to the mean. A part of a frame can hold more.
         """
         draws = Draws.following(generator)
         if self.panoramas and (not self.images or draws.chance(_PANORAMA_SHARE * (lights > 0))):
@@ -111,11 +113,11 @@ class Scenes:
             scene = _random_crop(draws.choice(self.images), size, draws)
             lit = draws.chance(lights)
             if lit:
-                scene = boost_highlights(scene, draws.log_uniform(1.5, 30))
+                scene = boost_highlights(scene, draws.log_uniform(1.5, 30), glare)
             if vary:
                 scene = _vary_colour(_vary_tone(scene, draws), draws)
-            if lit and draws.chance(0.9):
-                scene = add_lights(scene, generator=generator)
+            if lit and draws.chance(0.85):
+                scene = add_lights(scene, generator=generator, glare=glare)
         return scene.clamp(0, _MAX_LIGHT if lights > 0 else 1)
 
 

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from udclib.errors import UDCError
 from udclib.panels.draws import Device, Draws, Interval, Midpoints, on_device
+from udclib.panels.inverse.haze_evidence import gaussian_blurs
 from udclib.panels.noise import Noise
 from udclib.panels.panel import Panel
 from udclib.panels.patterns import Patterns
+from udclib.panels.simulation.diffraction import diffracted_light, random_cell, random_colours
 from udclib.panels.veil import Veil
 
-# Three wavelengths across each colour filter's band, relative to 530 nm.
-_WAVELENGTHS = torch.tensor([[565, 605, 640], [490, 530, 570], [440, 470, 505]]) / 530
-_ORDERS = torch.arange(-5.0, 6.0)
-_MAX_CORE_REACH = 96
+_WAVELENGTHS = torch.tensor([605, 530, 470]) / 530  # of red, green and blue, over green's
+_MAX_CORE_REACH = 128
 _TERM_SPREAD = 0.16
 _TILT_SPREAD = 0.02
 
@@ -122,7 +122,7 @@ class Shading:
 
 @dataclass
 class PanelRange(PanelFamily):
-    """Panels made of a lattice of diffraction orders, a veil and noise, each within a range.
+    """Panels made of a random pixel layout's diffraction, a veil and noise, each within a range.
 
     Lengths are in pixels, times ``scale``. Shares and angles are drawn uniformly, all else on a
     logarithmic scale. Each panel passes all of every colour, as it seems to once a phone has set
@@ -133,7 +133,8 @@ class PanelRange(PanelFamily):
         blur: The standard deviation of each diffraction order.
         diffracted: The share of the core's light that lies outside the zeroth order.
         spacing: The distance between orders in green light.
-        envelope: The order whose strength is half that of the innermost.
+        envelope: About the order whose strength is half that of the innermost. It sets the size
+            of the layout's subpixels.
         elongation: The lattice's height over its width.
         angle: The lattice's rotation, in degrees.
         skew: How far each row of orders is shifted, in spacings; 0.5 is hexagonal.
@@ -191,39 +192,24 @@ class PanelRange(PanelFamily):
         return Panel(core, veil, noise, frame_size=self.shading.frame_size, patterns=patterns)
 
     def _core(self, draws: Draws, scale: float, device: Device) -> Tensor:
-        """A Gaussian spot for each order and wavelength, 3 x n x n, each colour summing to 1."""
-        blur = scale * draws.log_uniform(*self.blur)
+        """The orders of a random layout as the lens shows them, each colour summing to 1."""
         spacing = scale * draws.log_uniform(*self.spacing)
         stretch = math.sqrt(draws.log_uniform(*self.elongation))
-        angle, skew = math.radians(draws.uniform(*self.angle)), draws.uniform(*self.skew)
-        rows, columns = _ORDERS[:, None], _ORDERS
-        y, x = rows * stretch, (columns + skew * (rows.abs() % 2) * rows.sign()) / stretch
-        cos, sin = spacing * math.cos(angle), spacing * math.sin(angle)
-        places = torch.stack([cos * y + sin * x, cos * x - sin * y]).flatten(1)
-
-        envelopes = [1 / (1 + (_ORDERS / draws.log_uniform(*self.envelope)) ** 2) for _ in "yx"]
-        for envelope in envelopes:
-            envelope *= torch.cos(_ORDERS * math.pi / 12)  # fades out, so the lattice has no edge
-        if draws.chance(self.one_way):
-            envelopes[draws.randrange(2)] = (_ORDERS == 0).float()
-        strengths = torch.outer(*envelopes).flatten()
-        zeroth, diffracted = len(strengths) // 2, draws.uniform(*self.diffracted)
-        strengths[zeroth] = 0
-        strengths *= diffracted / strengths.sum()
-        strengths[zeroth] = 1 - diffracted
-
-        # Far orders smear into streaks between the wavelengths that are sampled.
-        widths = (blur**2 + (0.03 * places) ** 2).sqrt()
-        widths *= torch.tensor([[draws.log_uniform(0.87, 1.15)] for _ in "yx"])
-        reach = min(math.ceil(1.2 * float(places.abs().max()) + 3 * blur), _MAX_CORE_REACH)
-        centres = places[:, None, None] * _WAVELENGTHS[:, :, None]
-        spots = torch.stack([centres, widths[:, None, None].expand_as(centres)]).flatten(3)
-        centres, widths = on_device(spots, device)[..., None]
-        offsets = torch.arange(-reach, reach + 1, device=device)
-        # The clamp keeps the tails clear of denormal numbers, which are slow on CPUs.
-        down, along = ((offsets - centres) / (widths + 0.15)).square().clamp(max=60).mul(-0.5).exp()
-        areas = (down.sum(-1) * along.sum(-1)).clamp(min=0.05)
-        core = (down * (on_device(strengths.repeat(3), device) / areas)[..., None]).mT @ along
+        shear = torch.tensor([[stretch, 0], [draws.uniform(*self.skew) / stretch, 1 / stretch]])
+        lattice = spacing * _rotation(draws.uniform(*self.angle)) @ shear
+        # An opening of the width w has its half power at the order 0.44 / w.
+        feature = min(0.44 / draws.log_uniform(*self.envelope), 0.8)
+        cell = random_cell(draws, feature, stripes=draws.chance(self.one_way))
+        blur = scale * draws.log_uniform(*self.blur)
+        reach = min(math.ceil(14 * spacing + 3 * blur), _MAX_CORE_REACH)
+        diffracted = draws.uniform(*self.diffracted)
+        core = diffracted * diffracted_light(cell, lattice, random_colours(draws), reach)
+        core[:, reach, reach] += 1 - diffracted
+        down, along = (
+            on_device(gaussian_blurs(2 * reach + 1, (sigma + 0.15,))[0], device)
+            for sigma in (blur * draws.log_uniform(0.87, 1.15) for _ in "yx")
+        )
+        core = (down @ on_device(core, device) @ along.T).clamp(min=0)
         return core / core.sum((1, 2), keepdim=True)
 
     def _veil(self, draws: Draws, scale: float) -> tuple[Veil, Tensor]:
@@ -247,10 +233,15 @@ class PanelRange(PanelFamily):
         scattered, tint = draws.uniform(*self.scattered), math.sqrt(draws.log_uniform(*self.tint))
         totals = scattered / (1 - scattered) * torch.tensor([1 / tint, 1, tint])
         # Diffraction spreads red further than blue, and scattering does not.
-        widening = _WAVELENGTHS[:, 1, None, None] ** draws.uniform(0, 0.6)
+        widening = _WAVELENGTHS[:, None, None] ** draws.uniform(0, 0.6)
         weights = totals[:, None] * table[:, 0] / table[:, 0].sum()
         veil = Veil.from_gaussians(weights, table[:, 1:] * widening, cell)
         return veil, 1 + veil.total(self.shading.frame_size if self.shading else None)
+
+
+def _rotation(degrees: float) -> Tensor:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return torch.tensor([[cos, sin], [-sin, cos]])
 
 
 def _stretched(core: Tensor, draws: Draws) -> Tensor:

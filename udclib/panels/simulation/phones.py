@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 
 from udclib.panels.panel import Panel
+from udclib.panels.panel_file import read_panel
 from udclib.panels.psf import is_psf_file, panel_from_psf, read_psf
 from udclib.panels.simulation.family import (
     MeasuredFamily,
@@ -15,9 +16,10 @@ from udclib.panels.simulation.family import (
 
 _AXON30 = PanelRange(
     scale=(0.7, 1.45),
-    blur=(0.7, 1.9),
+    blur=(0.6, 1.7),
     diffracted=(0.15, 0.38),
     spacing=(8.0, 12.5),
+    envelope=(1.2, 4.0),
     elongation=(0.7, 1.9),
     scattered=(0.35, 0.62),
     glow=(12.0, 22.0),
@@ -27,7 +29,7 @@ _AXON30 = PanelRange(
     haze_weight=(0.3, 0.8),
     wash_weight=(0.6, 1.6),
     arms_weight=(0.0, 0.25),
-    shot=(1e-5, 1e-3),
+    shot=(4e-6, 2e-3),
 )
 
 _ZFOLD3 = PanelRange(
@@ -44,22 +46,22 @@ _ZFOLD3 = PanelRange(
     haze_weight=(0.35, 0.65),
     wash_weight=(0.55, 1.05),
     arms_weight=(0.55, 1.05),
-    shot=(1e-5, 5e-4),
+    shot=(1e-5, 2e-3),
 )
 _ZFOLD3_SHRUNK = replace(_ZFOLD3, scale=(0.22, 0.29), shot=(1e-6, 3e-5))
 _UDC_SIT_SHADING = Shading((446, 319), falloff=(0.49, 0.3), centre=(-0.06, -0.14), peak=1.06)
 
 _ANY = PanelRange(
-    scale=(0.35, 2.0),
-    blur=(0.4, 2.0),
-    diffracted=(0.05, 0.7),
-    spacing=(2.5, 16.0),
-    envelope=(0.6, 3.0),
+    scale=(0.35, 1.8),
+    blur=(0.4, 1.8),
+    diffracted=(0.1, 0.7),
+    spacing=(4.0, 22.0),
+    envelope=(0.7, 4.0),
     elongation=(0.5, 2.0),
     angle=(-45.0, 45.0),
     skew=(0.0, 0.5),
-    one_way=0.2,
-    scattered=(0.03, 0.72),
+    one_way=0.12,
+    scattered=(0.02, 0.66),
     glow=(8.0, 50.0),
     haze=(40.0, 200.0),
     wash=(200.0, 700.0),
@@ -69,7 +71,7 @@ _ANY = PanelRange(
     wash_weight=(0.1, 1.5),
     arms_weight=(0.0, 0.8),
     tint=(0.8, 1.25),
-    shot=(2e-6, 1.5e-3),
+    shot=(4e-6, 3e-3),
 )
 _UPRIGHT = replace(_ANY, angle=(-3.0, 3.0), skew=(0.0, 0.0))
 
@@ -100,11 +102,9 @@ FAMILIES: dict[str, PanelFamily] = {
         "the phone has set exposure and white balance.",
     ),
     "random": MixedFamily(
-        ((0.45, _UPRIGHT), (0.3, _ANY), (0.15, _AXON30), (0.1, _ZFOLD3_SHRUNK)),
-        "Any panel: stripes and lattices at all angles, from nearly clear to scattering 72 % of "
-        "the light. Three quarters of the draws are wholly assumed. The rest come from the axon30 "
-        "and zfold3 ranges, which were measured on data of Oh et al. (ECCV 2024), Feng et al. "
-        "(CVPR 2023) and Ahn et al. (NeurIPS 2023), all non-commercial.",
+        ((0.6, _UPRIGHT), (0.4, _ANY)),
+        "Any panel: random pixel layouts at all angles, from nearly clear to scattering two "
+        "thirds of the light. All of it is assumed, and nothing was measured.",
     ),
 }
 
@@ -114,12 +114,10 @@ def load_family(source: "str | os.PathLike[str] | Panel | PanelFamily") -> Panel
 
     That may be a `Panel`, a panel file, or a PSF in a ``.npy`` file.
     """
-    from udclib.panels.profiles import load_panel  # which takes its typical panels from here
-
     if isinstance(source, PanelFamily):
         return source
     if isinstance(source, str) and source in FAMILIES:
         return FAMILIES[source]
     if is_psf_file(source):
         return MeasuredFamily(panel_from_psf(read_psf(str(source))))
-    return MeasuredFamily(load_panel(source))
+    return MeasuredFamily(source if isinstance(source, Panel) else read_panel(source))
