@@ -1,4 +1,4 @@
-"""Training a dehazer, training behind one, and what keeps lamps white."""
+"""Training the learned stages, and training behind them."""
 
 import pytest
 import torch
@@ -6,8 +6,12 @@ import torch
 from tests.training import tiny
 from tests.training.test_data import sources, task
 from udclib import UDCError
+from udclib.isp import Domain
+from udclib.panels.inverse.dehazer import Dehazer
+from udclib.panels.inverse.flare import FlareRemover
 from udclib.training import Loss, train
 from udclib.training.losses import ImageLoss
+from udclib.zoo import Restorer
 
 DEHAZER = {"network": "dehazer", "config": {"width": 2}}
 
@@ -32,37 +36,31 @@ def test_a_dehazer_behind_a_panel_is_refused():
         sources(tiny.recipe(model=DEHAZER | {"panel": "dim.panel"}))
 
 
-@pytest.mark.parametrize("raw_share", [0, 1])
-def test_keep_white_makes_the_target_white_where_the_capture_is_saturated(raw_share):
-    def pair(keep_white):
-        table = {"panels": ["glaring"], "frame": [48, 64], "vary": False, "raw_share": raw_share}
-        recipe = tiny.recipe(pairs=None, simulated=[table | {"keep_white": keep_white}])
-        objects = {"glaring": tiny.panel(torch.full((1, 1, 1), 50.0))}
-        return sources(recipe, objects).training().sources[0].pairs(0)[0]
-
-    assert pair(False).hq.median() < 0.8 and pair(True).hq.median() > 0.99
-
-
-def test_kept_flare_adds_that_share_of_what_lies_above_white():
-    def truth(share):
-        table = {"panels": ["wide"], "frame": [48, 64], "lights_share": 1, "kept_flare": share}
-        objects = {"wide": tiny.panel(torch.full((1, 15, 15), 1 / 225))}
-        source = sources(tiny.recipe(pairs=None, simulated=[table]), objects).training().sources[0]
-        return source.pairs(0)[0].hq
-
-    none, some, more = truth(0), truth(0.1), truth(0.2)
-    unclipped = more < 1
-    assert (more - none)[unclipped].max() > 0.01
-    torch.testing.assert_close((more - none)[unclipped], 2 * (some - none)[unclipped])
-
-
-def test_kept_wider_leaves_the_network_no_change_of_brightness_to_learn():
+def test_behind_a_dehazer_the_network_has_no_change_of_brightness_to_learn():
     def mean_correction(**changes):
-        recipe = tiny.recipe(pairs=None, **changes)
-        frame = sources(recipe).training().sources[0].frame(0)
-        return (frame.target - frame.prepared[1:]).mean().abs()
+        frame = sources(tiny.recipe(pairs=None, **changes), objects).training().sources[0].frame(0)
+        return (frame.target - frame.prepared[1:].clamp(0, 1)).mean().abs()
 
-    assert mean_correction(simulated__0__kept_wider=16) < 0.01 < 0.05 < mean_correction()
+    objects = {"hazeless": Restorer(None, Domain("rgb", "linear"), Dehazer(2))}
+    assert mean_correction(model__dehazer="hazeless") < mean_correction() / 4
+
+
+def test_the_dehazer_learns_from_thumbnails_of_whole_frames():
+    changes = {"pairs": None, "simulated__0__frame": [200, 400], "crop": 192}
+    dehazing = task(tiny.recipe(model=DEHAZER, simulated__0__pool=1, **changes))
+    whole = dehazing.sources.training().sources[0].frame(0).prepared
+    assert (dehazing.batches(0, 1)(0)[0].mean() - whole.mean()).abs() < 1e-3
+
+
+def test_a_flare_stage_learns_and_goes_in_front_of_a_dehazer():
+    table = {"panels": ["random"], "frame": [64, 64], "lights_share": 1, "frames": 4}
+    model = {"network": "flare", "config": {"widths": [4, 4, 4, 4]}}
+    data = {"pairs": None, "simulated": [table], "validation": {"simulated": [table]}}
+    result = train(tiny.recipe(model=model, steps=60, crop=48, **data), "flare")
+    assert result.best.psnr > result.history[0].psnr + 0.2
+    both = train(tiny.recipe(model=DEHAZER | {"stages": ["flare"]}, steps=1), "both").model
+    assert [type(stage) for stage in both.stages] == [FlareRemover, Dehazer]
+    tiny.assert_same_weights(both.stages[0], result.model.stages[0])
 
 
 def test_a_clipped_loss_forgives_only_what_is_above_a_white_target():

@@ -6,7 +6,12 @@ from typing import Any
 from udclib.training.recipe import Optimizer, Recipe
 
 #: Keys of ``[[simulated]]`` that no longer exist. A run that names one goes on without it.
-REMOVED_KEYS = ("shrink",)
+REMOVED_KEYS = (
+    "keep_white",
+    "kept_flare",
+    "kept_wider",
+    "shrink",
+)
 #: The defaults of ``[optimizer]`` in release 0.1.0, where they have changed since.
 _EARLIER_DEFAULTS: dict[str, Any] = {"rate": 1e-3, "schedule": "cosine", "muon": False}
 

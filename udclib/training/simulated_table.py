@@ -36,15 +36,9 @@ class Simulated(Source):
     :param clean_share: The share of frames that are not degraded at all.
     :param raw_share: The share of frames that reach a raw model as the sensor's mosaic. The rest
         pass through an 8-bit RGB file, and are mosaicked again.
-    :param shoulder_share: The share of those files whose highlights roll off, by x / (x + 0.25), as
+    :param shoulder_share: The share of those files whose highlights roll off, by a random curve, as
         a phone's do. They are still taken to be in the plain encoding.
     :param jpeg_share: The share of those files that are JPEGs, of ``jpeg_quality``.
-    :param keep_white: Make the target white wherever the capture is saturated. The scene is lost
-        there, and a network that is asked for it learns to paint lamps grey.
-    :param kept_flare: The share of the flare of lights above white that stays in the target. Their
-        strength must be guessed, and a network that aims at none rings them with dark blotches.
-    :param kept_wider: The base's error, blurred by this many pixels, stays in the target. A crop
-        holds no evidence of such errors, so a network would guess them from the scene's colours.
     :param frames: In validation, the number of frames.
     """
 
@@ -64,7 +58,4 @@ class Simulated(Source):
     shoulder_share: Share = 0.0
     jpeg_share: Share = 0.0
     jpeg_quality: tuple[Quality, Quality] = (75, 98)
-    keep_white: bool = False
-    kept_flare: Share = 0.0
-    kept_wider: Annotated[float | None, Range(1, 1024)] = None
     frames: Annotated[int, Range(1, 1000)] = 8

@@ -7,6 +7,7 @@ from typing import Any
 
 from udclib.models import DREUDC, DegradationEncoder, SGSFormer
 from udclib.panels.inverse.dehazer import Dehazer
+from udclib.panels.inverse.flare import FlareRemover
 from udclib.panels.inverse.precompensation import CoreRemover, PatternRemover, VeilRemover
 
 #: The networks, by name.
@@ -19,6 +20,7 @@ NETWORKS: dict[str, Any] = {
 
 #: The whole-frame stages, by name.
 STAGES: dict[str, Any] = {
+    "flare": FlareRemover,
     "patterns": PatternRemover,
     "veil": VeilRemover,
     "dehazer": Dehazer,

@@ -14,15 +14,18 @@ from udclib.isp import encode
 from udclib.panels import Noise, Panel
 from udclib.panels.draws import Draws
 from udclib.panels.inverse.haze_evidence import gaussian_blurs
+from udclib.panels.lights import GLARE, tame_lights
 from udclib.panels.scenes import Scenes
 from udclib.panels.simulation.family import PanelFamily
-from udclib.panels.simulation.simulator import clipping_level, simulate
+from udclib.panels.simulation.flare import ToneCurve
+from udclib.panels.simulation.simulator import simulate, simulate_pair
 from udclib.training.data.frames import Frame, make_frame
 from udclib.training.data.storing import as_stored
 from udclib.training.simulated_table import Simulated
 from udclib.zoo import Restorer
 
 _DEFAULT_FRAME = (512, 512)
+_WIDE_ERROR = 32.0  # pixels
 
 
 class SimulatedSource:
@@ -49,12 +52,13 @@ class SimulatedSource:
 
     def frame(self, number: int) -> Frame:
         frame = make_frame(self.restorer, *self.pairs(number))
-        if self.settings.kept_wider is None:
+        if self.restorer.dehazer is None or self.restorer.network is None or self.views > 1:
             return frame
+        # Wide errors are the dehazer's. A crop holds no evidence of them, so a network that was
+        # asked to mend them would guess from the scene's colours, and paint blotches.
         error = self.restorer.base_in(frame.prepared[None])[0].clamp(0, 1) - frame.target
         down, along = (
-            gaussian_blurs(side, (self.settings.kept_wider,))[0].to(error.device)
-            for side in error.shape[1:]
+            gaussian_blurs(side, (_WIDE_ERROR,))[0].to(error.device) for side in error.shape[1:]
         )
         # White stays white, so that a clipped loss knows it.
         target = (frame.target + down @ error @ along.T).clamp(0, 1)
@@ -63,23 +67,37 @@ class SimulatedSource:
     @torch.no_grad()
     def pairs(self, number: int) -> list[Pair]:
         """Scene ``number`` through each of its panels, as files would hold it."""
-        seed = np.random.SeedSequence([*self.key, number]).generate_state(1)[0]
-        generator = torch.Generator().manual_seed(int(seed))
+        generator = self._generator(number)
         draws, settings = Draws.following(generator), self.settings
-        device = (self.scenes.images or self.scenes.panoramas)[0].device
-        families = draws.sample(self.families, len(self.families)) * self.views
-        panels = [family.sample(generator, device) for family in families[: self.views]]
+        panels = self._panels(generator)
         scene = self._scene(self._size(panels[0]), generator)
 
         # The views share all but their panels, so that nothing else can tell them apart.
         raw = self.restorer.domain.kind == "raw" and draws.chance(settings.raw_share)
-        quality = round(draws.uniform(*settings.jpeg_quality))
-        jpeg = quality if draws.chance(settings.jpeg_share) else None
-        if draws.chance(settings.clean_share):
-            panels[-1] = _no_panel(panels[-1])
         if raw:
             return [self._raw_pair(scene, panel, generator) for panel in panels]
-        return [self._rgb_pair(scene, panel, generator, jpeg) for panel in panels]
+        curve, quality = self._file_settings(draws)
+        return [self._rgb_pair(scene, panel, generator, curve, quality) for panel in panels]
+
+    def _generator(self, number: int) -> torch.Generator:
+        seed = np.random.SeedSequence([*self.key, number]).generate_state(1)[0]
+        return torch.Generator().manual_seed(int(seed))
+
+    def _panels(self, generator: torch.Generator) -> list[Panel]:
+        draws = Draws.following(generator)
+        device = (self.scenes.images or self.scenes.panoramas)[0].device
+        families = draws.sample(self.families, len(self.families)) * self.views
+        panels = [family.sample(generator, device) for family in families[: self.views]]
+        if draws.chance(self.settings.clean_share):
+            panels[-1] = _no_panel(panels[-1])
+        return panels
+
+    def _file_settings(self, draws: Draws) -> tuple[ToneCurve, int | None]:
+        """The camera's tone curve, and its JPEG quality if it writes one."""
+        settings = self.settings
+        curve = ToneCurve.draw(draws) if draws.chance(settings.shoulder_share) else ToneCurve()
+        quality = round(draws.uniform(*settings.jpeg_quality))
+        return curve, quality if draws.chance(settings.jpeg_share) else None
 
     def _size(self, panel: Panel) -> tuple[int, int]:
         return self.settings.frame or panel.frame_size or _DEFAULT_FRAME
@@ -93,7 +111,11 @@ class SimulatedSource:
     def _tile(self, size: tuple[int, int], generator: torch.Generator) -> Tensor:
         draws, settings = Draws.following(generator), self.settings
         scene = self.scenes.sample(
-            size, generator, lights=settings.lights_share, vary=settings.vary
+            size,
+            generator,
+            lights=settings.lights_share,
+            vary=settings.vary,
+            glare=self._glare(draws),
         )
         if draws.chance(settings.swap_share):
             scene = torch.cat(draws.sample(scene.split(1, 1), 3), 1)
@@ -105,19 +127,15 @@ class SimulatedSource:
             scene = _softened(scene, draws.uniform(*settings.soften))
         return scene if settings.lights_share else scene.clamp_(max=1)
 
-    def _wanted(self, scene: Tensor, panel: Panel) -> Tensor:
-        if not self.settings.kept_flare or scene.max() <= 1:
-            return scene
-        return scene + self.settings.kept_flare * panel.blur((scene - 1).clamp(min=0))
+    def _glare(self, draws: Draws) -> float:
+        return GLARE
 
     def _raw_pair(self, scene: Tensor, panel: Panel, generator: torch.Generator) -> Pair:
         domain = self.restorer.domain
         mosaic = simulate(
             scene, panel, cfa=domain.cfa, white_balance=domain.white_balance, generator=generator
         )
-        truth = encode(self._wanted(scene, panel).clamp(0, 1), domain.encoding)
-        if self.settings.keep_white:
-            truth = _with_white_of(domain.develop(mosaic).clamp(0, 1), truth)
+        truth = encode(_as_shown(scene, ToneCurve()), domain.encoding)
         return Pair("simulated", mosaic[0], truth[0], cfa=domain.cfa)
 
     def _rgb_pair(
@@ -125,22 +143,21 @@ class SimulatedSource:
         scene: Tensor,
         panel: Panel,
         generator: torch.Generator,
+        curve: ToneCurve,
         jpeg_quality: int | None,
     ) -> Pair:
         encoding = self.settings.encoding or panel.encoding
-        share = self.settings.shoulder_share
-        curve = "reinhard" if share and Draws.following(generator).chance(share) else encoding
-        clip = clipping_level(curve)
-        capture = simulate(scene, panel, clip=clip, generator=generator)
-        both = encode(torch.cat([capture, self._wanted(scene, panel).clamp(0, clip)]), curve)
-        truth = _with_white_of(*both.split(1))[0] if self.settings.keep_white else both[1]
-        return Pair("simulated", as_stored(both[0], jpeg_quality), truth, encoding=encoding)
+        if encoding == "reinhard":
+            capture, truth = simulate_pair(scene, panel, encoding=encoding, generator=generator)
+        else:
+            light = curve(simulate(scene, panel, clip=curve.white, generator=generator))
+            capture, truth = encode(light, encoding), encode(_as_shown(scene, curve), encoding)
+        return Pair("simulated", as_stored(capture[0], jpeg_quality), truth[0], encoding=encoding)
 
 
-def _with_white_of(capture: Tensor, truth: Tensor) -> Tensor:
-    """The truth, fading into the capture where that nears white."""
-    saturated = ((capture.mean(1, keepdim=True) - 0.8) / 0.19).clamp(0, 1) ** 2
-    return truth.lerp(torch.maximum(truth, capture), saturated)
+def _as_shown(scene: Tensor, curve: ToneCurve) -> Tensor:
+    """The ground truth in [0, 1]. Plain clipping would turn coloured lamps white."""
+    return curve(tame_lights(scene, curve.ceiling))
 
 
 def _softened(scene: Tensor, sigma: float) -> Tensor:

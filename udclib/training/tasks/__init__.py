@@ -8,6 +8,7 @@ from udclib.training.recipe import Recipe
 from udclib.training.tasks.base import FrameTask, Task
 from udclib.training.tasks.dehazer import DehazerTask
 from udclib.training.tasks.encoder import EncoderTask
+from udclib.training.tasks.flare import FlareTask
 from udclib.training.tasks.restorer import RestorerTask
 from udclib.training.tasks.stage import StageTask
 from udclib.zoo import NETWORKS, Restorer
@@ -19,6 +20,7 @@ __all__ = ["TASKS", "FrameTask", "RestorerTask", "StageTask", "Task", "make_task
 TASKS: dict[str, type[Task]] = {
     "encoder": EncoderTask,
     "dehazer": DehazerTask,
+    "flare": FlareTask,
 }
 
 

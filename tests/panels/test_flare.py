@@ -1,0 +1,86 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from udclib.kernels import strip_budget
+from udclib.panels import Camera, layout_psf, load_family
+from udclib.panels.draws import Draws
+from udclib.panels.inverse.flare import FlareRemover
+from udclib.panels.lights import tame_lights
+from udclib.panels.simulation.diffraction import diffracted_light, random_cell
+from udclib.panels.simulation.flare import ToneCurve, flare_pair
+
+
+def remover():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        stage = FlareRemover((4, 4, 4, 4))
+        torch.nn.init.normal_(stage.head.weight, std=0.03)
+    return stage.eval()
+
+
+def scene_with_lamp(size=(200, 240), level=500.0):
+    scene = torch.full((1, 3, *size), 0.03)
+    scene[..., 98:102, 118:122] = level
+    return scene
+
+
+def test_the_orders_are_those_of_the_whole_pupil():
+    cell = random_cell(Draws(3), 0.3, stripes=False)
+    green = Camera(wavelengths=((530e-9,),) * 3)
+    whole = layout_psf(cell, 530e-9 * green.focal_length / green.pixel_size / 16, green, 81)[1]
+    only_green = torch.zeros(3, 53)
+    only_green[:, 23] = 1
+    quick = diffracted_light(cell, 16 * torch.eye(2), only_green, 120)[1, 80:161, 80:161]
+    whole, quick = (each[:80, :80].reshape(5, 16, 5, 16).sum((1, 3)) for each in (whole, quick))
+    whole[2, 2] = 0
+    torch.testing.assert_close(quick / quick.sum(), whole / whole.sum(), atol=0.01, rtol=0)
+
+
+@given(st.integers(0, 2**32))
+def test_without_bright_lights_a_flare_pair_is_one_picture_twice(seed):
+    generator = torch.Generator().manual_seed(seed)
+    scene = 2 * torch.rand(1, 3, 40, 50, generator=generator)
+    panel = load_family("random").sample(generator)
+    capture, target = flare_pair(scene, panel, ToneCurve.draw(Draws(seed)), generator)
+    assert torch.equal(capture, target)
+
+
+def test_a_flare_target_keeps_the_lamp_white_and_loses_its_orders():
+    panel, generator = load_family("axon30").typical(), torch.Generator().manual_seed(0)
+    capture, target = flare_pair(scene_with_lamp(), panel, ToneCurve(), generator)
+    assert target[..., 99:101, 119:121].min() > 0.99
+    assert (capture > 0.3).sum() > 8 * (target > 0.3).sum()
+    assert target[..., :90, :].max() < 0.2 < 0.9 < capture[..., :90, :].max()
+
+
+def test_taming_keeps_a_lamps_hue_and_all_dimmer_light():
+    lights = torch.tensor([[300.0, 15, 6], [2.0, 1, 0.01]])[..., None, None]
+    red, dim = tame_lights(lights, 2.5).flatten(1)
+    assert red[0] == pytest.approx(2.5) and red[1] < 0.5 and torch.equal(dim, lights[1].flatten())
+
+
+@torch.no_grad()
+def test_with_nothing_saturated_the_network_does_not_run():
+    stage, capture = remover(), 0.8 * torch.rand(1, 3, 70, 90)
+    stage.stem.register_forward_hook(lambda *_: pytest.fail("the network ran"))
+    assert stage(capture) is capture
+
+
+@given(st.integers(1, 600), st.integers(1, 700), st.integers(0, 2**32))
+def test_windows_and_strips_give_the_plain_form(height, width, seed):
+    stage, draws = remover(), Draws(seed)
+    capture = 0.5 * torch.rand(1, 3, height, width, generator=torch.Generator().manual_seed(seed))
+    for _ in range(2):
+        capture[0, draws.randrange(3), draws.randrange(height), draws.randrange(width)] = 1
+    plain = stage(capture).detach()
+    with torch.no_grad(), strip_budget(1 << 22):
+        torch.testing.assert_close(stage(capture), plain, atol=2e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_only_pixels_near_a_lamp_change():
+    capture = scene_with_lamp((200, 600), 1.0)
+    changed = remover()(capture) != capture
+    assert changed[..., 120:200].float().mean() > 0.9 and not changed[..., 122 + 176 :].any()

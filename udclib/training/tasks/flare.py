@@ -1,0 +1,66 @@
+"""Training the flare stage, from a simulated capture to the same capture without its flare."""
+
+import torch
+from torch import Tensor, nn
+
+from udclib.errors import UDCError
+from udclib.isp import encode
+from udclib.panels.draws import Draws
+from udclib.panels.inverse.flare import CELL, FlareRemover
+from udclib.panels.lights import GLARE
+from udclib.panels.simulation.flare import flare_pair
+from udclib.training.data.frames import Frame
+from udclib.training.data.simulated import SimulatedSource
+from udclib.training.data.storing import as_stored
+from udclib.training.recipe import Loss
+from udclib.training.tasks.stage import StageTask
+
+_WHITE = 0.98
+
+
+class FlareSource(SimulatedSource):
+    """Frames in sRGB. Each stands for the part of a larger photo that holds its lamps."""
+
+    @torch.no_grad()
+    def frame(self, number: int) -> Frame:
+        generator = self._generator(number)
+        (panel,) = self._panels(generator)
+        scene = self._scene(self._size(panel), generator)
+        curve, quality = self._file_settings(Draws.following(generator))
+        capture, target = encode(torch.cat(flare_pair(scene, panel, curve, generator)), "srgb")
+        # The file's errors stay in the target, so that away from lamps nothing is to be changed.
+        stored = as_stored(capture, quality)
+        return Frame(stored, (target + stored - capture).clamp(0, 1))
+
+    def _glare(self, draws: Draws) -> float:
+        return GLARE * draws.log_uniform(1, 10)
+
+
+class FlareTask(StageTask):
+    """It has a loss of its own, and takes only ``[[simulated]]`` frames."""
+
+    kind = FlareRemover
+    source = FlareSource
+
+    def build(self) -> None:
+        recipe = self.recipe
+        if recipe.pairs or recipe.validation.pairs:
+            raise UDCError("The flare stage needs simulated frames: no real pair has its target.")
+        sides = [side for table in recipe.validation.simulated for side in table.frame or (1,)]
+        if any(side % CELL for side in (recipe.crop, *sides)):
+            raise UDCError(f"For flare, crop and the validation frame must be multiples of {CELL}.")
+        super().build()
+
+    def loss(self, network: nn.Module, weights: Loss, *batch: Tensor) -> Tensor:
+        assert isinstance(network, FlareRemover)
+        capture, target = batch
+        error = network.correct(capture) - target
+        # A grey lamp looks worse than its error says, and above white there is no error at all.
+        in_lamps = torch.where(error < 0, 2 * error, error * (target < 0.999))
+        error = torch.where(target > _WHITE, in_lamps, error)
+        return (error.square().mean((1, 2, 3)) + 1e-5).sqrt().mean() + error.abs().mean() / 2
+
+    def score(self, frame: Frame) -> float:
+        assert isinstance(self.network, FlareRemover)
+        # Frames without flare would otherwise rule the mean.
+        return min(frame.psnr(self.network.correct(frame.prepared[None])[0]), 45)
