@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from udclib.panels.inverse.flare import FlareRemover
 
 from tests.adaptation.test_adapt import NOISY
 from tests.panels.rig import pairs_through, scene, write_folder
@@ -13,9 +14,12 @@ from tests.training.test_replacing import contents
 from tests.training.tiny import Gain, assert_same_weights, save
 from tests.zoo import tiny
 from udclib import UDCError, adapt, calibrate, load_pretrained
+from udclib.adaptation.flare import plan_flare
 from udclib.adaptation.plan import plan_training
+from udclib.adaptation.starts import for_encoding
 from udclib.cli import main
 from udclib.panels import Dehazer
+from udclib.training import load_recipe
 from udclib.training.initialisation import start_as_correction
 from udclib.zoo import STAGES, Card
 
@@ -93,6 +97,23 @@ def test_a_stage_that_is_tied_to_no_panel_stays_in_front(monkeypatch):
     model = load_pretrained("out")
     assert isinstance(model.stages[0], Gain) and model.dehazer is None and model.panel is not None
     assert_same_weights(start, untouched)
+
+
+def test_the_flare_stage_is_tuned_first_and_that_resumes_too(monkeypatch, caplog):
+    def plan(*arguments):
+        changes = {"minutes": None, "steps": 4, "checkpoints": 2, "validation": None, "crop": 64}
+        return load_recipe(plan_flare(*arguments), changes | {"simulated.0.frame": [96, 96]})
+
+    monkeypatch.setattr("udclib.adaptation.flare.plan_flare", plan)
+    start = restricted().with_stages(tiny.seeded(lambda: FlareRemover((4, 4, 4, 4))))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        before_step(patch, 3, interrupt)
+        adapt(PAIRS, "out", start=start)
+    adapt(PAIRS, "out", start=start)
+    model = load_pretrained("out")
+    assert "Resuming at step 2" in caplog.text and "Research only" in model.card.terms
+    assert model.stages[0].head.weight.any() and not start.stages[0].head.weight.any()
+    assert not for_encoding(start, "reinhard").stages
 
 
 def test_the_command_starts_from_nothing_and_prints_one_held_out_score(capsys):

@@ -12,6 +12,7 @@ from udclib.datasets import Pair
 from udclib.isp import PAPER_DOMAIN, Domain
 from udclib.panels import Calibration, Noise
 from udclib.panels.calibration.preparation import to_frame
+from udclib.panels.inverse.flare import FlareRemover
 from udclib.panels.scenes import Scenes
 from udclib.training import Loss, Model, Optimizer, Pairs, Recipe, Simulated, Validation
 from udclib.zoo import Restorer
@@ -38,6 +39,21 @@ def scored_pairs(calibration: Calibration) -> list[Pair]:
     return pairs[: max(2, int(_SCORED_PIXELS / pairs[0].lq[0].numel()))]
 
 
+def known_scenes(calibration: Calibration) -> list[Tensor]:
+    """The pairs' ground truth in linear light, as clean photos to simulate."""
+    return [_scene(pair) for pair in _training_pairs(calibration)]
+
+
+def saves_in(minutes: float) -> int:
+    """How often a run is saved, so that an interruption loses little."""
+    return min(math.ceil(minutes / 1.5), 20)
+
+
+def has_flare_stage(model: Restorer) -> bool:
+    """Whether one of the model's stages removes the flare of lamps."""
+    return any(isinstance(stage, FlareRemover) for stage in model.stages)
+
+
 def plan_training(
     calibration: Calibration,
     start: Restorer,
@@ -47,12 +63,7 @@ def plan_training(
 ) -> tuple[Recipe, dict[str, Any]]:
     """A recipe that fine-tunes ``start``, and the objects that its names stand for."""
     panel = calibration.panel
-    pairs = [
-        replace(pair, mask=pair.allowed & ~held)
-        for pair, held in zip(calibration.pairs, calibration.held_out, strict=True)
-    ]
-    pairs = [pair for pair in pairs if pair.allowed.any()]  # one tile can hold all of one
-    scenes = [_scene(pair) for pair in pairs]
+    pairs, scenes = _training_pairs(calibration), known_scenes(calibration)
     shortest = min(min(pair.lq.shape[1:]) for pair in pairs)
     size = panel.frame_size
     has_lights = max(float((scene >= 0.99).float().mean()) for scene in scenes) > 1e-4
@@ -69,7 +80,7 @@ def plan_training(
         gamma=(0.6, 1.0),
         soften=(0.4, 1.0),
         swap_share=0.3,
-        lights_share=0.5 if has_lights else 0.0,
+        lights_share=0.4 if has_lights or has_flare_stage(start) else 0.0,
         raw_share=float(is_raw),
         reuse=2,
     )
@@ -78,7 +89,7 @@ def plan_training(
         minutes=minutes,
         batch=8 if on_gpu else 4,
         crop=min(_CROP * (1 + on_gpu), (shortest - 2) // 16 * 16),
-        checkpoints=min(math.ceil(minutes / 1.5), 20),
+        checkpoints=saves_in(minutes),
         pairs=(Pairs(path="pairs"),),
         simulated=(simulated,),
         validation=Validation(pairs=(Pairs(path="scored"),)),
@@ -87,6 +98,14 @@ def plan_training(
     )
     objects = {"start": start, "panel": panel, "pairs": pairs, "photos": [*photos, *scenes]}
     return recipe, objects | {"scored": scored_pairs(calibration)}
+
+
+def _training_pairs(calibration: Calibration) -> list[Pair]:
+    pairs = [
+        replace(pair, mask=pair.allowed & ~held)
+        for pair, held in zip(calibration.pairs, calibration.held_out, strict=True)
+    ]
+    return [pair for pair in pairs if pair.allowed.any()]  # one tile can hold all of one
 
 
 def _before_gains(noise: Noise, gains: tuple[float, float, float]) -> Noise:

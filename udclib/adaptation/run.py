@@ -11,9 +11,10 @@ from pathlib import Path
 
 import torch
 
-from udclib.adaptation.plan import choose_domain, plan_training, scored_pairs
+from udclib.adaptation.flare import FLARE_TIME_SHARE, tune_flare
+from udclib.adaptation.plan import choose_domain, has_flare_stage, plan_training, scored_pairs
 from udclib.adaptation.scoring import draw_comparison, mean_psnr
-from udclib.adaptation.starts import first_models, open_origin
+from udclib.adaptation.starts import first_models, for_encoding, open_origin
 from udclib.adaptation.workplace import fingerprint, open_workplace
 from udclib.datasets.sources import PairSource, as_pairs
 from udclib.devices import pick_device
@@ -25,14 +26,17 @@ from udclib.panels import Calibration, calibrate
 from udclib.panels.scenes import Scenes
 from udclib.training.inputs import Inputs
 from udclib.training.loop import best_of
+from udclib.training.model import joint_terms
 from udclib.training.processes import Processes
 from udclib.training.replacing import CANDIDATE, check_output, holds, promote
+from udclib.training.run_folder import RunFolder
 from udclib.training.running import run_recipe
 from udclib.training.tasks import FrameTask
 from udclib.zoo import Card, Restorer, Score, Source
 
 _SHORTEST_TRAINING = 10  # seconds, on top of what validating takes
 _NEW_NETWORK_RATE = 3e-3
+_TIE = 1e-4  # dB
 _TERMS = "Those of your pairs and photos, and of the sources below."
 
 
@@ -108,9 +112,19 @@ def adapt(
     calibration = replace(calibration, panel=panel)
     calibration.draw(work.path / "calibration.png", overwrite=True)
 
+    begun, flare_work = work.state_file.exists(), RunFolder(work.training / "flare")
+    basis = origin and for_encoding(origin, panel.encoding)
+    seconds = FLARE_TIME_SHARE * (deadline - time.monotonic())
+    tunes_flare = flare_work.state_file.exists() or (seconds > _SHORTEST_TRAINING and not begun)
+    if basis and has_flare_stage(basis) and tunes_flare:
+        basis, spent_before = tune_flare(
+            basis, calibration, clean, flare_work, processes, max(seconds, 1) / 60, quiet
+        )
+        deadline -= spent_before
+
     scored, domain = scored_pairs(calibration), choose_domain(calibration, origin)
     score = partial(mean_psnr, pairs=scored, encoding=domain.encoding, device=processes.device)
-    plain, *continued = first_models(origin, panel, domain)
+    plain, *continued = first_models(basis, panel, domain)
     scoring_began = time.monotonic()
     before, floor = (score(Restorer(None, domain, stages)) for stages in ((), plain.stages))
     scoring = time.monotonic() - scoring_began
@@ -120,20 +134,20 @@ def adapt(
         tell(f"The start fits this panel already ({psnr:.2f} dB), so its training is continued.")
     model.card, steps = _card(origin), 0
 
-    seconds, resuming = deadline - time.monotonic() - 2 * scoring - 4, work.state_file.exists()
-    if resuming or seconds > _SHORTEST_TRAINING + 10 * scoring:
+    seconds = deadline - time.monotonic() - 2 * scoring - 4
+    if begun or seconds > _SHORTEST_TRAINING + 10 * scoring:
         recipe, objects = plan_training(calibration, model, clean, max(seconds, 1) / 60, on_gpu)
         if origin is None:  # it has nothing to forget
             recipe = replace(recipe, optimizer=replace(recipe.optimizer, rate=_NEW_NETWORK_RATE))
         inputs, now = Inputs(objects=objects), time.monotonic()
-        task, history = run_recipe(
-            recipe, inputs, work, processes, now, resume=resuming, quiet=quiet
-        )
+        task, history = run_recipe(recipe, inputs, work, processes, now, resume=begun, quiet=quiet)
         assert isinstance(task, FrameTask)
         if (best := best_of(history)).step and (best.psnr or 0) > psnr:
             model, psnr, steps = task.model.to("cpu"), best.psnr or 0, best.step
 
-    if origin and holds(folder, origin) and (kept := score(origin)) >= psnr:
+    # The pairs may show no lamp, so a tuned flare stage wins a tie.
+    margin = _TIE if flare_work.state_file.exists() else 0
+    if origin and holds(folder, origin) and (kept := score(origin)) >= psnr + margin:
         tell(f"Nothing beat the start, so {folder} stays as it is. Allow more time.")
         shutil.rmtree(work.path)
         return Adaptation(origin, calibration, before, floor, kept, 0)
@@ -148,6 +162,7 @@ def adapt(
         ),
     )
     draw_comparison(model, scored[0], work.path / "comparison.png")
+    shutil.rmtree(flare_work.path, ignore_errors=True)
     promote(work.path, folder, partial(model.save, overwrite=True))
     return Adaptation(model, calibration, before, floor, psnr, steps)
 
@@ -162,7 +177,7 @@ def _card(origin: Restorer | None) -> Card:
     """The terms that bind the model from its first step on."""
     if origin is None:
         return Card(terms="Those of your pairs and photos.")
-    old = origin.card
-    inherited = Source("The checkpoint that it started from", old.terms or "not stated")
-    sources = old.sources if old.terms == _TERMS else (inherited, *old.sources)
-    return Card(terms=_TERMS, sources=sources, notices=old.notices)
+    if origin.card.terms.startswith(_TERMS):  # adapted before
+        return joint_terms([origin.card])
+    inherited = Source("The checkpoint that it started from", origin.card.terms or "not stated")
+    return joint_terms([Card(terms=_TERMS, sources=(inherited,)), origin.card])

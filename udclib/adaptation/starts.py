@@ -6,9 +6,10 @@ import os
 import torch
 
 from udclib.errors import UDCError
-from udclib.isp import Domain
+from udclib.isp import Domain, Encoding
 from udclib.models import DREUDC, SGSFormer
 from udclib.panels import Panel
+from udclib.panels.inverse.flare import FlareRemover
 from udclib.training.initialisation import start_as_correction
 from udclib.training.stages import around_panel, learned_stages, without_dehazer
 from udclib.zoo import Restorer, as_restorer
@@ -22,6 +23,13 @@ def open_origin(start: str | os.PathLike[str] | Restorer | None) -> Restorer | N
     if not isinstance(origin.network, DREUDC | SGSFormer) or origin.domain.output != "rgb":
         raise UDCError("adapt starts from a DREUDC or an SGSFormer whose output is RGB.")
     return origin
+
+
+def for_encoding(origin: Restorer, encoding: Encoding) -> Restorer:
+    """Tone-mapped files hold light above white, which a flare stage would take for clipped."""
+    if encoding != "reinhard":
+        return origin
+    return origin.with_stages([s for s in origin.stages if not isinstance(s, FlareRemover)])
 
 
 def first_models(origin: Restorer | None, panel: Panel, domain: Domain) -> list[Restorer]:

@@ -30,7 +30,7 @@ def open_workplace(
     """The folder, and the panel to train behind: a run that goes on keeps the one it began with."""
     work, panel_file = RunFolder(path), path / "measured.panel"
     stamp = work.training / "inputs.sha256"
-    if work.state_file.exists():
+    if any(path.rglob(work.state_file.name)):
         if stamp.exists() and stamp.read_bytes() == identity.encode():
             return work, load_panel(panel_file) if panel_file.exists() else measured
         if not overwrite:
