@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from udclib.panels.inverse.flare import FlareRemover
 
 from tests.adaptation.test_adapt import NOISY
 from tests.panels.rig import pairs_through, scene, write_folder
@@ -19,6 +18,7 @@ from udclib.adaptation.plan import plan_training
 from udclib.adaptation.starts import for_encoding
 from udclib.cli import main
 from udclib.panels import Dehazer
+from udclib.panels.inverse.flare import FlareRemover
 from udclib.training import load_recipe
 from udclib.training.initialisation import start_as_correction
 from udclib.zoo import STAGES, Card

@@ -83,10 +83,10 @@ def test_the_round_trip(tiny_zoo, capsys):
     shutil.copytree("packed", "rented/packed")
     zoo("unpack", "rented/packed", "rented/data")
     # Steps end these legs, so that no result depends on the machine's speed.
-    leg = "--minutes", 30, "--set", "steps=15", "--file-mb", 0.02, "--device", "cpu"
+    leg = "--minutes", 30, "--set", "steps=15", "--file-mb", 0.01, "--device", "cpu"
     zoo("train", "rented/weights", "--data", "rented/data", *leg)
     sizes = [file.stat().st_size for file in Path("rented/weights").iterdir()]
-    assert 1 < len(sizes) <= 8 and max(sizes) <= 20_000
+    assert 1 < len(sizes) <= 8 and max(sizes) <= 10_000
 
     for copy in ("weights", "first"):
         shutil.copytree("rented/weights", copy)
@@ -95,6 +95,7 @@ def test_the_round_trip(tiny_zoo, capsys):
     before, after = shelf_in("first", "a"), shelf_in("weights", "b")
     assert [after.records[name].legs for name in ("haze", "small")] == [1, 2]
     assert after.records["small"].psnr > before.records["small"].psnr
+    assert after.held_stages() == {"haze": 1}
     trained = load_pretrained(after.trained("small"))
     tiny.assert_same_weights(trained.dehazer, load_pretrained(before.trained("haze")).dehazer)
 
@@ -142,7 +143,7 @@ def test_the_real_table_fits_the_default_caps_and_builds(fresh, tmp_path):
     for job in plan_jobs(list(table.TABLE), shelf, fresh, True, {}):
         assert done >= set(job.needs), "the table lists an entry before one that it needs"
         done.add(job.name)
-        if not (fresh and job.needs):
+        if set(job.needs) <= set(job.weights):
             task = make_task(job.timed(1), Inputs(objects=job.objects(shelf)), CPU)
             assert any(parameter.requires_grad for parameter in task.network.parameters())
 

@@ -11,13 +11,14 @@ import torch
 from tools.zoo import table
 from tools.zoo.shelf import Record, Shelf
 from udclib.errors import UDCError
-from udclib.training import Recipe, load_recipe
+from udclib.training import Model, Recipe, load_recipe
 from udclib.training.model import build_module, other_checkpoints
+from udclib.training.stages import split_stage_name
 from udclib.zoo import NETWORKS, STAGES
 
 _RUNS = "runs/"
 _MINUTES_PER_SAVE = 4
-_PANEL_BYTES = 700_000  # the largest profile's
+_PANEL_BYTES, _RECOGNISER_BYTES = 600_000, 500_000  # about
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def plan_jobs(
         if missing := [n for n in needs if n not in weights and n not in names]:
             raise UDCError(f"{name} needs {missing[0]}, which has no weights yet. Name it too.")
         jobs.append(Job(name, recipe, before, needs, weights))
-    _check_room(jobs, shelf, weights)
+    _check_room(jobs, shelf, recipes)
     return jobs
 
 
@@ -88,18 +89,22 @@ def minutes_for(job: Job, waiting: Sequence[Job], side_by_side: int, left: float
     return max(left * table.TABLE[job.name].share / max(chain(job), per_place), 0.001)
 
 
-def _check_room(jobs: Sequence[Job], shelf: Shelf, weights: Mapping[str, Path]) -> None:
-    sizes = {
-        name: sum(file.stat().st_size for file in folder.glob("*.safetensors"))
-        for name, folder in weights.items()
-    }
-    for job in (job for job in jobs if job.name not in sizes):
-        model = job.recipe.model
-        size = sum(sizes.get(name, 0) for name in job.needs) + _PANEL_BYTES * bool(model.panel)
-        if kind := (NETWORKS | STAGES).get(model.network or ""):
-            with torch.device("meta"):
-                size += 2 * sum(p.numel() for p in build_module(kind, model.config).parameters())
-        sizes[job.name] = size
-    shelf.caps.check(
-        sum(sizes[name] for name in {*shelf.records, *(j.name for j in jobs)} & {*sizes})
-    )
+def _check_room(jobs: Sequence[Job], shelf: Shelf, recipes: Mapping[str, Recipe]) -> None:
+    def trained_bytes(model: Model) -> int:
+        if model.network is None:
+            return trained_bytes(recipes[str(model.start).removeprefix(_RUNS)].model)
+        if (kind := (NETWORKS | STAGES).get(model.network)) is None:
+            return _RECOGNISER_BYTES
+        with torch.device("meta"):
+            return 2 * sum(p.numel() for p in build_module(kind, model.config).parameters())
+
+    def size(name: str) -> int:
+        model = recipes[name].model
+        stages = (split_stage_name(each)[0].removeprefix(_RUNS) for each in model.stages or ())
+        in_front = sum(size(each) for each in stages if each in recipes)
+        return trained_bytes(model) + in_front + _PANEL_BYTES * bool(model.panel)
+
+    # A stage takes no room once the checkpoint that it ships in has been trained behind it.
+    names = {job.name for job in jobs}
+    stored = (shelf.records.keys() - shelf.held_stages() | names) & recipes.keys()
+    shelf.caps.check(sum(size(name) for name in stored if table.TABLE[name].inside not in names))

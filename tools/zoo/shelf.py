@@ -10,11 +10,11 @@ from tools.zoo.parcels import read_parcel, write_parcel
 from tools.zoo.recogniser.task import FILE
 from tools.zoo.table import TABLE
 from udclib.errors import UDCError
-from udclib.training.model import encoder_of
+from udclib.isp import Domain
+from udclib.training.replacing import holds
 from udclib.training.stages import learned_stages
-from udclib.training.tasks import TASKS, StageTask
-from udclib.zoo import Restorer, index, load_pretrained
-from udclib.zoo.config import WEIGHTS_FILE
+from udclib.zoo import STAGES, Restorer, index, load_pretrained
+from udclib.zoo.config import WEIGHTS_FILE, read_config
 
 _PARCEL, _RECORDS, _FORMAT_VERSION = "weights", "records.json", 1
 MEGABYTE = 1_000_000
@@ -67,6 +67,9 @@ class Shelf:
             if stored["format_version"] > _FORMAT_VERSION:
                 raise UDCError(f"The weights in {place} need a newer checkout.")
             self.records = {name: Record(**each) for name, each in stored["records"].items()}
+            for name, count in stored["held_stages"].items():
+                holder = load_pretrained(self.folder / str(TABLE[name].inside))
+                _first_stages(holder, count).save(self.folder / name, half=True)
 
     def trained(self, name: str) -> Path | None:
         """The folder of an entry's weights, if a leg has trained it."""
@@ -85,10 +88,14 @@ class Shelf:
             return None
         if inside is None:
             return holder
-        if (part := _part_of(load_pretrained(holder), TASKS[network or ""])) is None:
+        model = load_pretrained(holder)
+        stages = learned_stages(model)
+        found = [i for i, stage in enumerate(stages) if isinstance(stage, STAGES[network or ""])]
+        if not found:
             return None
-        part.save(self.scratch / "packaged" / name, half=True, overwrite=True)
-        return self.scratch / "packaged" / name
+        folder = self.scratch / "packaged" / name
+        _first_stages(model, found[0] + 1).save(folder, half=True, overwrite=True)
+        return folder
 
     def put(self, name: str, run: Path, record: Record) -> None:
         """Take the weights in the folder ``run``, and write the parcel anew."""
@@ -99,18 +106,26 @@ class Shelf:
             load_pretrained(run).save(self.folder / name, half=True, overwrite=True)
         self.records[name] = record
         records = {name: asdict(record) for name, record in self.records.items()}
-        text = json.dumps({"format_version": _FORMAT_VERSION, "records": records}, indent=1)
-        (self.folder / _RECORDS).write_text(text, "utf-8")
-        files = (path for path in self.folder.rglob("*") if path.is_file())
+        held = self.held_stages()
+        stored = {"format_version": _FORMAT_VERSION, "records": records, "held_stages": held}
+        (self.folder / _RECORDS).write_text(json.dumps(stored, indent=1), "utf-8")
+        files = [self.folder / _RECORDS]
+        files += [
+            file for each in self.records.keys() - held for file in (self.folder / each).iterdir()
+        ]
         write_parcel(self.place, _PARCEL, self.folder, files, int(MEGABYTE * self.caps.file_mb))
 
+    def held_stages(self) -> dict[str, int]:
+        """The entries that are just so many first stages of a checkpoint here, and need no room."""
+        held = {}
+        for name in self.records.keys() & TABLE.keys():
+            if holder := self.trained(TABLE[name].inside or ""):
+                count = len(read_config(self.folder / name).stages)
+                if holds(self.folder / name, _first_stages(load_pretrained(holder), count)):
+                    held[name] = count
+        return held
 
-def _part_of(model: Restorer, task: type) -> Restorer | None:
-    """The encoder or the stage within a checkpoint, as that task's own run would hold it."""
-    if not issubclass(task, StageTask):
-        return Restorer(encoder_of(model), model.domain, card=model.card)
-    stages = learned_stages(model)
-    place = next((i for i, stage in enumerate(stages) if isinstance(stage, task.kind)), None)
-    if place is None:
-        return None
-    return Restorer(None, model.domain, stages[: place + 1], card=model.card)
+
+def _first_stages(model: Restorer, count: int) -> Restorer:
+    """A checkpoint's first learned stages, as the run of the last of them holds them."""
+    return Restorer(None, Domain("rgb", "linear"), learned_stages(model)[:count], card=model.card)

@@ -20,7 +20,7 @@ class Entry:
 
     :param card: That of a checkpoint that ships, without its scores.
     :param measures: The card's scores, by their names in ``MEASURES``.
-    :param inside: For an encoder or a stage: the checkpoint within which it ships.
+    :param inside: For a stage: the checkpoint within which it ships.
     :param share: Its part of a leg's time, beside the others'.
     :param on_gpu: Changes to its recipe on a GPU.
     """
@@ -86,8 +86,11 @@ PSEUDO_RAW = (
     "a little above the papers' pseudo-raw setting.",
 )
 TABLE = {
-    "encoder": Entry(inside="dreudc-blind", share=0.15, on_gpu={}),
+    "flare": Entry(inside="dreudc-blind", on_gpu={"batch": 16}),
     "dehazer": Entry(inside="dreudc-blind", share=0.4, on_gpu={}),
+    "flare-axon30": Entry(inside="dreudc-axon30", share=0.3, on_gpu={"batch": 16}),
+    "dehazer-axon30": Entry(inside="dreudc-axon30", share=0.15, on_gpu={}),
+    "flare-zfold3": Entry(inside="dreudc-zfold3", share=0.3, on_gpu={"batch": 16}),
     "dehazer-zfold3": Entry(inside="dreudc-zfold3", share=0.15, on_gpu={}),
     "dreudc-blind": Entry(
         Card(
