@@ -16,11 +16,13 @@ _BLUR = gaussian_blurs(_SIDE, (12.0,))[0]
 #: How far the input, and the correction, may each move from one frame to the next.
 _STEP = 0.1 / 255
 #: How far each may be held from its true level. More would cost more fidelity than it gains calm.
-_MAX_OFFSETS = torch.tensor([3.0] * 3 + [16.0] * 3, device="cpu")[:, None, None] / 255
+_MAX_OFFSET = 16 / 255
+#: The same for the whole input's mean, so that a slow fade is followed.
+_MAX_LAG = 6 / 255
 #: Where the input changes by more, something has moved, and there is nothing to keep.
-_SAME_LEVEL = 4 / 255
+_SAME_LEVEL = 12 / 255
 #: A change of the whole input above this is one of the light, and is followed at once.
-_NEW_LIGHT = 0.7 / 255
+_NEW_LIGHT = 1.1 / 255
 
 
 class Leveller:
@@ -52,9 +54,10 @@ def _next_offsets(last: Tensor, levels: Tensor) -> Tensor:
     drift = _blurred(same * changes) / support.clamp(min=0.1)
     kept = (1.1 * support).clamp(max=1).sqrt()  # less at the edges, and where things move
     offsets = kept * offsets - drift
+    offsets[:, :3] -= F.softshrink(offsets[:, :3].mean(), _MAX_LAG)
     step = _STEP + 8 * (drift[:, :3].mean().abs() - _NEW_LIGHT).relu()
     # A low strength, or a model that changes little, must not get more change from here.
-    limit = _MAX_OFFSETS.minimum(2 * levels[:, 3:].abs().mean())
+    limit = (2 * levels[:, 3:].abs().mean()).clamp(max=_MAX_OFFSET)
     return (offsets - offsets.clamp(-step, step)).clamp(-limit, limit)
 
 
@@ -89,7 +92,7 @@ def _shift(before: Tensor, now: Tensor) -> Tensor:
     for _ in range(3):
         moved, inside = _moved(before, shift)
         error = (now - moved).flatten()
-        weighted = gradients * inside.flatten() / (1 + (error / (2 * _SAME_LEVEL)) ** 2)
+        weighted = gradients * inside.flatten() / (1 + (error / _SAME_LEVEL) ** 2)
         shift += torch.linalg.solve(weighted @ gradients.T + 1e-3 * torch.eye(2), weighted @ error)
     return shift
 
