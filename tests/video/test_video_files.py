@@ -303,3 +303,16 @@ def test_the_place_is_kept_unless_it_is_to_be_stripped(tmp_path, name, strength)
         with av.open(result) as file:
             text = str(file.metadata)
         assert "Call" in text and ("48.85" in text) != strip
+
+
+def test_without_the_extra_the_error_gives_the_install_command(tmp_path, monkeypatch):
+    source = write_clip(tmp_path / "a.mp4", pan(2))
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(udclib.UDCError, match=r"udclib\[video\]"):
+        restore(source, "b.mp4")
+
+
+def test_progress_is_reported_for_every_frame(tmp_path):
+    shares = []
+    restore(write_clip(tmp_path / "a.mp4", pan(5)), "b.mp4", progress=shares.append)
+    assert shares[:5] == pytest.approx([0.2] * 5) and sum(shares) == pytest.approx(1)

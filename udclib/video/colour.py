@@ -70,7 +70,7 @@ def bit_depth(frame: av.VideoFrame) -> int:
 def _planes(frame: av.VideoFrame) -> list[np.ndarray]:
     dtype = "u1" if bit_depth(frame) == 8 else "<u2"
     return [
-        np.frombuffer(plane, dtype).reshape(plane.height, -1)[:, : plane.width]
+        np.frombuffer(memoryview(plane), dtype).reshape(plane.height, -1)[:, : plane.width]
         for plane in frame.planes
     ]
 

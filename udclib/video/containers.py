@@ -6,6 +6,7 @@ from pathlib import Path
 #: The muxer for each suffix that can be written.
 MUXERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
 
+_SOUND = (".m4a", ".mka", ".weba")
 # HEIC, AVIF, Canon's raws and sound files share MP4's structure, and differ in their brand.
 _SIGNATURES = {
     ".mov": rb"....(ftypqt  |moov|mdat|wide)",
@@ -29,7 +30,8 @@ def container_of(path: Path) -> str | None:
 
 def is_video(path: Path) -> bool:
     """Whether ``path`` holds a video, or is named as one: reading it then says what is wrong."""
-    return path.suffix.lower() in MUXERS or container_of(path) is not None
+    suffix = path.suffix.lower()
+    return suffix in MUXERS or (suffix not in _SOUND and container_of(path) is not None)
 
 
 def video_suffix(path: Path) -> str:
