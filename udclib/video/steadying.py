@@ -11,11 +11,11 @@ from types import MethodType
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udclib.models import DREUDC
 from udclib.panels import Dehazer
+from udclib.segmentation.thumbnail import shrink
 from udclib.zoo import Restorer
 
 _MEMORY = 2.0  # seconds in which an estimate follows a change by two thirds
@@ -66,7 +66,7 @@ class Steadier:
         return is_cut
 
     def _is_cut(self, frame: Tensor) -> bool:
-        before, now = self._thumbnail, F.adaptive_avg_pool2d(frame, _THUMBNAIL_SIDE)
+        before, now = self._thumbnail, shrink(frame, (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
         self._thumbnail = now
         if before is None:
             return True

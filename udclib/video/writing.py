@@ -185,7 +185,11 @@ def _add_encoder(
         name = "libx265"
         # Without B-frames, every frame is stored with its own duration and an even quality.
         settings = ["log-level=none", "bframes=0", *_hdr_settings(first, "master-display", "max-")]
-        options = {"crf": f"{factor - 2:.1f}", "preset": "ultrafast", "x265-params": ":".join(settings)}
+        options = {
+            "crf": f"{factor - 2:.1f}",
+            "preset": "ultrafast",
+            "x265-params": ":".join(settings),
+        }
     else:
         name = "libx264"
         settings = ["bframes=0", *_hdr_settings(first, "mastering-display", "")]
