@@ -109,7 +109,7 @@ def moved(scene, degrees=0.0, zoom=1.0, shift=(0.0, 0.0), tilt=0.0):
         for step in range(-1, 3):
             index = np.floor(places).astype(int) + step
             d = abs(places - index)
-            weight = np.where(d < 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (d - 1) * (d - 2) ** 2)
+            weight = np.where(d < 1, (1.4 * d - 2.4) * d * d + 1, -0.6 * (d - 1) * (d - 2) ** 2)
             yield index.clip(0, length - 1), weight[..., None].astype("f4")
 
     across = list(taps(columns, scene.shape[1]))

@@ -17,6 +17,7 @@ COMMANDS = (
     "models",
     "export",
     "publish",
+    "chart",
     "calibrate",
     "adapt",
     "psf",

@@ -1,11 +1,12 @@
 """``udclib calibrate``."""
 
+import importlib.util
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from udclib.atomic import refuse_existing
+from udclib.atomic import check_writable
 from udclib.cli import raw_options as raw
 
 PairsFolder = Annotated[Path, typer.Argument(help="A folder that holds LQ/ and HQ/, RGB or raw.")]
@@ -18,9 +19,7 @@ Mask = Annotated[
 ]
 PairEncoding = Annotated[
     Literal["linear", "srgb", "reinhard"] | None,
-    typer.Option(
-        help="How RGB files store light. By default what they declare, or the better fit."
-    ),
+    typer.Option(help="How RGB files store light. By default what they declare, or the best fit."),
 ]
 
 
@@ -43,14 +42,19 @@ def calibrate(
     """Measure a panel from photos with and without it."""
     picture = Path(f"{output}.png")
     for path in (output, picture):
-        refuse_existing(path, overwrite)
+        check_writable(path, overwrite)
     from udclib import datasets, panels
 
     listed = datasets.open_pairs(
         pairs,
+        aligned=False,
         **raw.raw_options(cfa, black_level, white_level, size, bit_depth, packing, white_balance),
     )
     result = panels.calibrate(listed, mask=mask, encoding=encoding)
     result.panel.save(output, overwrite=overwrite)
+    print(f"{result.summary()}\nWrote {output}.")
+    if importlib.util.find_spec("matplotlib") is None:
+        print("For a picture of the fit too, run: pip install 'udclib[plot]'")
+        return
     result.draw(picture, overwrite=overwrite)
-    print(f"{result.summary()}\nWrote {output} and {picture}.")
+    print(f"Wrote {picture}.")

@@ -21,10 +21,10 @@ def psf(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
 ) -> None:
     """Measure a panel's PSF from bracketed photos of a point light."""
-    from udclib.atomic import refuse_existing
+    from udclib.atomic import check_writable
     from udclib.panels import panel_from_brackets
 
-    refuse_existing(output, overwrite)
+    check_writable(output, overwrite)
     panel = panel_from_brackets(inputs, exposure or None, size=size, encoding=encoding)
     panel.save(output, overwrite=overwrite)
     print(f"Wrote {output}.")

@@ -1,7 +1,10 @@
 from .calibration import Calibration, calibrate
 from .capture.alignment import align, average_burst, check_pair, measure_shift
+from .capture.chart import make_chart
 from .capture.point_light import panel_from_brackets, psf_from_brackets
+from .capture.registration import register
 from .inverse.dehazer import Dehazer
+from .inverse.flare import FlareRemover
 from .inverse.precompensation import Precompensation
 from .noise import Noise
 from .panel import Panel
@@ -20,6 +23,7 @@ __all__ = [
     "Calibration",
     "Camera",
     "Dehazer",
+    "FlareRemover",
     "Noise",
     "Panel",
     "PanelFamily",
@@ -36,11 +40,13 @@ __all__ = [
     "load_family",
     "load_panel",
     "load_scene",
+    "make_chart",
     "measure_shift",
     "panel_from_brackets",
     "panel_from_psf",
     "psf_from_brackets",
     "read_psf",
+    "register",
     "simulate",
     "simulate_pair",
     "write_pairs",

@@ -10,7 +10,7 @@ from udclib.errors import UDCError
 from udclib.panels.panel import Panel
 from udclib.panels.panel_format import fields_from_data, fields_to_data, read_data
 
-MEASURED_PROFILES = ("toled", "poled")
+MEASURED_PROFILES = ("toled", "poled", "axon20")
 PROFILES = (*MEASURED_PROFILES, "axon30", "zfold3")
 
 

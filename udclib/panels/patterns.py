@@ -28,6 +28,12 @@ class Patterns:
     hot_levels: Tensor
     field: Tensor | None = None
 
+    @classmethod
+    def of_shading(cls, flat: Tensor) -> "Patterns":
+        """Patterns with these gains, and nothing else."""
+        nowhere = torch.zeros(0, 2, dtype=torch.int32)
+        return cls(flat, torch.zeros(3, 1, 1), nowhere, torch.zeros(0, 3))
+
     def to(self, device: torch.device | str) -> "Patterns":
         """The same patterns on another device."""
         return Patterns(**{k: v.to(device) for k, v in vars(self).items() if v is not None})

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from udclib.atomic import atomic_file, refuse_existing
+from udclib.errors import import_extra
 from udclib.panels.calibration.spectra import NOISE_TILE, NoiseSample, noise_band
 from udclib.panels.inverse.deblurring import frequency_response
 from udclib.panels.panel import Panel
@@ -28,18 +29,18 @@ def draw_calibration(
     overwrite: bool,
 ) -> None:
     """Draw the panel beside what was measured."""
-    from matplotlib.figure import Figure
-
     refuse_existing(path, overwrite)
-    figure = Figure(figsize=(15, 11), layout="constrained")
+    figure = import_extra("matplotlib.figure", "plot").Figure(
+        figsize=(15, 11), layout="constrained"
+    )
     shown = [f"residual {index}" for index in range(len(residuals))]
     bottom = [name for name in shown for _ in range(6 // len(shown))]
     top, middle = ["core"] * 2 + ["veil"] * 4, ["response"] * 2 + ["noise"] * 2 + ["spectrum"] * 2
-    axes = figure.subplot_mosaic([top, middle, bottom])  # type: ignore[list-item]
-    _draw_kernel(axes["core"], panel.core, 1, 2.5, "PSF core")
+    axes = figure.subplot_mosaic([top, middle, bottom])
+    _draw_kernel(axes["core"], panel.core, 1, 5, "PSF core")
     if panel.veil is not None:
         _draw_kernel(axes["veil"], panel.veil.kernel(), panel.veil.cell, 4, "Veil")
-    _draw_response(axes["response"], panel)
+    _draw_response(axes["response"], panel.narrowed)
     _draw_noise(axes["noise"], axes["spectrum"], panel, samples)
     for name, residual in zip(shown, residuals, strict=True):
         axes[name].imshow((0.5 + RESIDUAL_GAIN * residual).clamp(0, 1).permute(1, 2, 0).numpy())

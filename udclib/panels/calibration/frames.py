@@ -11,16 +11,40 @@ from udclib.panels.veil import toeplitz
 
 @dataclass(frozen=True)
 class Frame:
-    """A capture and its scene (1 x 3 x H x W), and the pixels to fit (1 x 1 x H x W, 0 or 1)."""
+    """A capture and its scene (1 x 3 x H x W), and the pixels to fit (1 x 1 x H x W, 0 or 1).
+
+    ``lamps`` is the scene where its reference is clipped, and zero elsewhere; if it is anywhere.
+    """
 
     capture: Tensor
     scene: Tensor
     weight: Tensor
+    lamps: Tensor | None = None
 
     @property
     def size(self) -> tuple[int, int]:
         """Height and width."""
         return self.scene.shape[-2], self.scene.shape[-1]
+
+    def shrunk(self, factor: int) -> "Frame":
+        """The means over blocks. A block is fitted only if all of its pixels are."""
+        lamps = None if self.lamps is None else shrink(self.lamps, factor)
+        images = (shrink(image, factor) for image in (self.capture, self.scene))
+        return Frame(*images, (shrink(self.weight, factor) > 1 - 1e-5).float(), lamps)
+
+    def green(self) -> "Frame":
+        """That colour alone."""
+        lamps = None if self.lamps is None else self.lamps[:, 1:2]
+        return Frame(self.capture[:, 1:2], self.scene[:, 1:2], self.weight, lamps)
+
+    def ratio(self) -> Tensor:
+        """Per colour, how bright the capture typically is against the scene."""
+        capture, scene = (
+            image[0, :, self.weight[0, 0] > 0] for image in (self.capture, self.scene)
+        )
+        if not scene.numel():
+            return torch.ones(len(scene))
+        return (capture.median(1).values.clamp(min=0) + 1e-5) / (scene.median(1).values + 1e-3)
 
 
 def smooth(image: Tensor, sigma_y: float, sigma_x: float | None = None) -> Tensor:

@@ -21,26 +21,35 @@ from udclib.panels.calibration.frames import (
     smooth,
     without_haze,
 )
+from udclib.panels.enlarging import enlarge as enlarge_to
 from udclib.panels.patterns import Patterns, local_contrast
 
 _DARK_CELL = 8
+_LEAST_FIELD = torch.tensor([0.07, 0.07, 0.02])  # shifts and contrast that are worth undoing
 _MAX_HOT_PIXELS = 5000
 
 
-def fit_patterns(frames: Sequence[Frame]) -> Patterns:
-    """Fit the shift, the stray light and the flat map to frames of one size."""
-    size, no_positions = frames[0].size, torch.zeros(0, 2, dtype=torch.int32)
-    ones, zeros = torch.ones(3, 1, 1), torch.zeros(3, 1, 1)
-    patterns = Patterns(ones, zeros, no_positions, torch.zeros(0, 3), _fit_field(frames))
+def fit_patterns(frames: Sequence[Frame], shading: Tensor, with_field: bool) -> Patterns:
+    """Fit the shift, the stray light and the bands to frames of one size, given their shading.
+
+    The field is a first-order change, which is too rough for frames with bright lamps.
+    """
+    size, patterns = frames[0].size, Patterns.of_shading(shading)
+    if with_field:
+        gain = enlarge_to(shading[None], size)
+        field = _fit_field([replace(frame, scene=gain * frame.scene) for frame in frames])
+        patterns = replace(patterns, field=field)
     frames = [replace(frame, scene=patterns.apply(frame.scene)) for frame in frames]
     stray = _find_stray_light(frames)
     clear = enlarge(stray, _DARK_CELL, size) == 0
     flat = fit_flat([replace(frame, weight=frame.weight * clear) for frame in frames])
-    patterns = replace(patterns, flat=flat.half().float())
+    shape = [max(sides) for sides in zip(flat.shape[1:], shading.shape[1:], strict=True)]
+    gain, both = (F.interpolate(flat[None], each, mode="bilinear") for each in (size, shape))
+    both = both * F.interpolate(shading[None], shape, mode="bilinear")
+    patterns = replace(patterns, flat=both[0].half().float())
     if not stray.any():
         return patterns
 
-    gain = F.interpolate(flat[None], size, mode="bilinear")
     excess = _total(shrink((f.capture - gain * f.scene) * f.weight, _DARK_CELL) for f in frames)
     count = _total(shrink(f.weight, _DARK_CELL) for f in frames)
     fade = local_mean(stray, torch.ones_like(stray), 1)
@@ -49,11 +58,14 @@ def fit_patterns(frames: Sequence[Frame]) -> Patterns:
 
 
 def with_hot_pixels(patterns: Patterns, frames: Sequence[Frame]) -> Patterns:
-    """Add the pixels that stand out of the noise in every frame that shows them."""
+    """Add the pixels that stand out of the noise in every frame that shows them.
+
+    The frames' scenes have been through ``patterns``.
+    """
     size = frames[0].size
     excess, scores, lowest = torch.zeros(1, 3, *size), torch.zeros(1, 3, *size), torch.tensor(9.0)
     for frame in frames:
-        residual = without_haze(frame.capture - patterns.apply(frame.scene), frame.weight)
+        residual = without_haze(frame.capture - frame.scene, frame.weight)
         spread = 1.25 * local_mean(shrink(residual.abs(), 4), shrink(frame.weight, 4), 1.5)
         score = residual / (enlarge(spread, 4, size) + 1e-4)
         excess, scores = excess + residual * frame.weight, scores + score * frame.weight
@@ -70,7 +82,7 @@ def _total(tensors: Iterable[Tensor]) -> Tensor:
     return functools.reduce(torch.add, tensors)
 
 
-def _fit_field(frames: Sequence[Frame]) -> Tensor:
+def _fit_field(frames: Sequence[Frame]) -> Tensor | None:
     """Polynomial maps of shift and contrast, from the residual's likeness to what they would do."""
     sums = torch.tensor(0.0)
     for frame in frames:
@@ -85,6 +97,14 @@ def _fit_field(frames: Sequence[Frame]) -> Tensor:
     ridge = sums[:, :3].diagonal().sum((0, 1)).repeat_interleave(len(terms)) * 0.01 + 1e-3
     weights = torch.linalg.solve(gram + ridge.diag(), right).view(3, -1)
     field = torch.einsum("ai,iyx->ayx", weights, _polynomials(16, 16)).float()
+    # A polynomial swings where there is little to fit, so each map is judged where there is much.
+    maps, evidence = (
+        torch.einsum("ai,iyx->ayx", weights, terms),
+        sums[:, :3].diagonal().movedim(2, 0),
+    )
+    sizes = ((maps**2 * evidence).sum((1, 2)) / (evidence.sum((1, 2)) + 1e-20)).sqrt()
+    if not (field := field * (sizes > _LEAST_FIELD)[:, None, None]).any():
+        return None
     return torch.cat([field[:2].clamp(-1, 1), field[2:].clamp(-0.3, 0.3)])
 
 

@@ -9,40 +9,45 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from udclib.datasets import Pair, PairSet
+from udclib.datasets.balance import with_auto_balance
 from udclib.errors import UDCError
-from udclib.isp import Domain, Encoding, decode
+from udclib.isp import ENCODINGS, Domain, Encoding, decode
 from udclib.messages import tell
+from udclib.panels.calibration.aligning import aligned, refuse_swapped
 from udclib.panels.calibration.frames import Frame, enlarge, grow, shrink
-from udclib.panels.capture.alignment import check_pair, measure_shift, shift_image
 
 MIN_SIDE = 96
 _MAX_PIXELS = 30e6  # more add time and memory, and nothing to the fit
-_SAME_PLACE = 0.5  # pixels; pairs that differ by less are not resampled
-_LARGEST_OWN_SHIFT = 3.0  # pixels; a panel does not refract further, so the camera moved
 _HELD_OUT_SHARE = 0.08
 _CLIPPED = 0.995
+_BRIGHTEST = 130.0  # the least that the top step of 8 bits stands for in the reinhard encoding
 
 
-def read_pairs(listed: PairSet) -> list[Pair]:
-    """Read, check and align the pairs, or an even sample of a large set."""
-    most = max(2, int(_MAX_PIXELS / listed[0].lq[0].numel()))
+def read_pairs(listed: PairSet, encoding: Encoding | None) -> list[Pair]:
+    """Read the pairs, or an even sample of a large set, once each; and check and align them."""
+    pairs = [listed[0]]
+    most = max(2, int(_MAX_PIXELS / pairs[0].lq[0].numel()))
     if len(listed) > most:
         tell(f"Using {most} of the {len(listed)} pairs: more would add nothing to the fit.")
         listed = listed.select(index * len(listed) // most for index in range(most))
-    pairs = [pair.to("cpu") for pair in listed]
+    pairs += listed.select(range(1, len(listed)))
+    if pairs[0].white_balance is None and len(pairs[0].hq) == 1:
+        pairs = list(with_auto_balance(PairSet.of(pairs)))
     for pair in pairs:
-        if min(pair.lq.shape[1:]) < MIN_SIDE:
+        if min(*pair.lq.shape[1:], *pair.hq.shape[1:]) < MIN_SIDE:
             raise UDCError(f"The pair {pair.name} is too small: each side needs {MIN_SIDE} pixels.")
-    usable = [pair for pair in pairs if pair.allowed.any()]
-    return _aligned(usable) if usable else pairs  # `require_pixels` refuses those
+    pairs = [replace(pair.to("cpu"), encoding=encoding or pair.encoding) for pair in pairs]
+    require_pixels([pair.allowed[None, None].float() for pair in pairs])
+    pairs = aligned([pair for pair in pairs if pair.allowed.any()])
+    refuse_swapped(pairs)
+    return pairs
 
 
 def possible_encodings(pairs: Sequence[Pair]) -> tuple[Encoding, ...]:
-    """What the pairs say of their encoding, or both usual ones if they say nothing."""
-    if all(len(pair.lq) == len(pair.hq) == 1 for pair in pairs):
-        return (pairs[0].encoding or "srgb",)  # mosaics are linear: this is how they are developed
-    stated = {pair.encoding for pair in pairs}
-    return ("linear", "srgb") if None in stated else (min(filter(None, stated)),)
+    """What the pairs say of their encoding, or all if they say nothing."""
+    # Mosaics are linear: their encoding is how they are developed.
+    stated = {p.encoding or ("srgb" if len(p.lq) == len(p.hq) == 1 else None) for p in pairs}
+    return ENCODINGS if None in stated else (min(filter(None, stated)),)
 
 
 def hold_out(pairs: Sequence[Pair]) -> list[Tensor]:
@@ -67,53 +72,23 @@ def to_frame(pair: Pair, encoding: Encoding) -> Frame:
     capture, scene = (decode(image, encoding) for image in stored)
     size = capture.shape[-2], capture.shape[-1]
     allowed = pair.allowed[None, None]
-    # A clipped light is brighter than it looks, so the flare around it cannot be predicted.
+    # Next to a clipped light the prediction hangs on its unknown shape.
     clipped = (torch.maximum(*stored).amax(1, keepdim=True) >= _CLIPPED).float()
-    near = enlarge(grow((shrink(clipped, 4) > 0.5).float(), 2), 4, size) > 0
-    return Frame(capture, scene, (allowed & ~near).float())
+    near = enlarge(grow((shrink(clipped, 4) > 0.5).float(), 1), 4, size) > 0
+    frame = Frame(capture, scene, (allowed & ~near).float())
+    if not (lit := stored[1] >= _CLIPPED).any():
+        return frame
+    # The panel dims the light, so the capture may still show what the reference clips.
+    shown = capture / frame.shrunk(8).ratio()[:, None, None] * allowed
+    scene = torch.where(lit, scene.maximum(shown.clamp(max=20)).clamp(max=_BRIGHTEST), scene)
+    return replace(frame, scene=scene, lamps=scene * lit)
 
 
-def require_pixels(frames: Sequence[Frame]) -> None:
-    """Refuse frames that leave too little to fit."""
-    patches = sum(float(F.avg_pool2d(frame.weight, 16).floor().sum()) for frame in frames)
+def require_pixels(weights: Sequence[Tensor]) -> None:
+    """Refuse weights (1 x 1 x H x W) that leave too little to fit."""
+    patches = sum(float(F.avg_pool2d(weight, 16).floor().sum()) for weight in weights)
     if patches < 16:
         raise UDCError(
             "Too few pixels are left to fit. Clipped areas are left out, so lower the exposure if "
             "there are many. A mask is white where pixels may be used, and black elsewhere."
         )
-
-
-def _aligned(pairs: Sequence[Pair]) -> list[Pair]:
-    """Move each ground truth so that all pairs share one shift: that one belongs to the panel."""
-    shifts = [_checked_shift(pair) for pair in pairs]
-    # The shift nearest to all others and to none at all; of two pairs, the one that moved less.
-    shared = min(shifts, key=lambda one: sum(math.dist(one, other) for other in (*shifts, (0, 0))))
-    if math.hypot(*shared) > _LARGEST_OWN_SHIFT:
-        shared = (0.0, 0.0)
-    aligned = []
-    for pair, shift in zip(pairs, shifts, strict=True):
-        y, x = shift[0] - shared[0], shift[1] - shared[1]
-        if math.hypot(y, x) > _SAME_PLACE:
-            tell(f"Moved the ground truth of {pair.name} by {x:+.1f}, {y:+.1f} pixels (x, y).")
-            seen = torch.zeros_like(pair.allowed)
-            top, left = round(y), round(x)
-            seen[max(top, 0) : min(top, 0) or None, max(left, 0) : min(left, 0) or None] = True
-            moved = shift_image(pair.hq[None], (y, x))[0].clamp(0, 1)
-            pair = replace(pair, hq=moved, mask=pair.allowed & seen)
-        aligned.append(pair)
-    return aligned
-
-
-def _checked_shift(pair: Pair) -> tuple[float, float]:
-    lq, hq = (_filled(image, pair.allowed) for image in (pair.lq, pair.hq))
-    check_pair(lq, hq, pair.name)
-    return measure_shift(lq, hq)
-
-
-def _filled(image: Tensor, allowed: Tensor) -> Tensor:
-    """The image with what its mask hides faded to its mean, as 1 x C x H x W."""
-    if allowed.all():
-        return image[None]
-    size = allowed.shape[0], allowed.shape[1]
-    fade = enlarge(1 - grow(1 - shrink(allowed[None, None].float(), 8).floor(), 1), 8, size)
-    return (image[None] - (image * allowed).sum() / (len(image) * allowed.sum() + 1)) * fade

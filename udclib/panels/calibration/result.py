@@ -11,6 +11,7 @@ from udclib.panels.calibration.spectra import NoiseSample
 from udclib.panels.panel import Panel
 
 _POOR_FIT = 6  # dB below what noise allows
+_GOOD_FIT = 42  # dB, however little noise there is
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class Calibration:
         held_out: For each pair, the pixels that were scored (H x W, boolean).
         residuals: For each pair, the capture less its prediction, at a reduced size.
         noise_samples: The noise that was measured, by brightness.
+        gaps: The parts of the panel that the scenes left to the priors, each with what to shoot.
     """
 
     panel: Panel
@@ -38,12 +40,13 @@ class Calibration:
     held_out: tuple[Tensor, ...]
     residuals: tuple[Tensor, ...]
     noise_samples: tuple[NoiseSample, ...]
+    gaps: tuple[str, ...] = ()
 
     def summary(self) -> str:
         """The main figures, as a few lines of text."""
         panel = self.panel
         transmittance = ", ".join(f"{share:.2f}" for share in panel.transmittance.tolist())
-        in_core = float((panel.core.sum((1, 2)) / panel.transmittance).mean())
+        in_core = float((panel.narrowed.core.sum((1, 2)) / panel.transmittance).mean())
         text = (
             f"Encoding: {panel.encoding}. Transmittance (R, G, B): {transmittance}; "
             f"{in_core:.0%} of it is in the PSF's core.\n"
@@ -52,11 +55,14 @@ class Calibration:
             f"Undoing it, with no network, takes those pixels from {self.input_psnr:.2f} dB "
             f"to {self.restored_psnr:.2f} dB."
         )
-        if self.prediction_psnr < self.noise_psnr - _POOR_FIT:
+        if self.prediction_psnr < min(self.noise_psnr - _POOR_FIT, _GOOD_FIT):
             text += (
-                "\nThe fit is poor. Look for clipping, a tone curve or movement in the pairs, "
+                "\nThe fit is poor. Look for clipping or a tone curve in the captures, "
                 "or for haze from light outside the frame."
             )
+        if self.gaps:
+            text += "\nThe pairs leave these parts open. `udclib chart` writes a scene for them."
+            text += "".join(f"\n- {gap}" for gap in self.gaps)
         return text
 
     def draw(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

@@ -2,19 +2,20 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from udclib.datasets.balance import with_auto_balance
+from udclib.datasets import Pair
 from udclib.datasets.sources import PairSource, as_pairs
 from udclib.errors import UDCError
 from udclib.isp import CFA, Encoding, check_encoding, encode
-from udclib.messages import progress_bar
+from udclib.messages import progress_bar, tell
 from udclib.panels.calibration import fit
 from udclib.panels.calibration.frames import Frame, shrink
+from udclib.panels.calibration.gaps import find_gaps
 from udclib.panels.calibration.preparation import (
     hold_out,
     possible_encodings,
@@ -25,10 +26,10 @@ from udclib.panels.calibration.preparation import (
 from udclib.panels.calibration.result import Calibration
 from udclib.panels.calibration.spectra import sample_noise
 from udclib.panels.inverse.precompensation import Precompensation
-from udclib.panels.panel import Panel
 
 _SHOWN_RESIDUALS = 2
 _LEAST_TRANSMITTANCE = 1e-4
+_HANDICAPS = {"linear": 1.1, "reinhard": 1.2}  # the rarer, the more clearly it must fit best
 
 
 def calibrate(
@@ -41,53 +42,52 @@ def calibrate(
 ) -> Calibration:
     """Measure a panel from photos of the same scenes with and without it.
 
-    The panel keeps the white balance of raw pairs. Mosaics that have none get the gains that make
-    their ground truths' highlights white.
+    Pairs may be hand-held, and the ground truths may come from another camera. The panel keeps
+    the white balance of raw pairs. Mosaics that have none get the gains that make their ground
+    truths' highlights white.
 
     :param pairs: A folder that holds ``LQ/`` and ``HQ/``, RGB or raw; or `Pair` objects, such as
         `udclib.datasets.open_pairs` reads from dumps and from mosaics that need their levels.
     :param mask: A picture that is black where pixels must be left out, for all pairs; or a folder
         of such pictures, named like the pairs that they belong to.
     :param cfa: The Bayer order of bare mosaics.
-    :param encoding: How RGB files store light. If neither this nor a colour tag says, linear and
-        sRGB are both fitted, and the better is kept. Raw pairs are developed to sRGB by default.
+    :param encoding: How RGB files store light. If neither this nor a colour tag says, all are
+        tried, and the best is kept. Raw pairs are developed to sRGB by default.
     :param progress: Show a progress bar on a terminal.
     """
-    listed = as_pairs(pairs, mask, cfa)
-    if (first := listed[0]).white_balance is None and len(first.hq) == 1:
-        listed = with_auto_balance(listed)
     with torch.no_grad(), progress_bar("Calibrating", 10, progress) as advance:
-        used = read_pairs(listed)
-        if encoding is not None:
-            used = [replace(pair, encoding=check_encoding(encoding)) for pair in used]
+        used = read_pairs(
+            as_pairs(pairs, mask, cfa, aligned=False), encoding and check_encoding(encoding)
+        )
         held = hold_out(used)
         advance(1)
-
-        candidates, encodings = [], possible_encodings(used)
-        for candidate in encodings:
-            whole = [to_frame(pair, candidate) for pair in used]
-            frames = [replace(f, weight=f.weight * ~h) for f, h in zip(whole, held, strict=True)]
-            require_pixels(frames)
-            rough = replace(fit.fit_roughly(frames), encoding=candidate)
-            fitted = [frame.weight[0, 0] > 0 for frame in frames]
-            candidates.append((_prediction_psnr(rough, frames, fitted), rough, frames))
-            advance(3 / len(encodings))
-        _, panel, frames = max(candidates, key=lambda entry: entry[0])
-        del candidates, whole
-        panel = fit.refine(panel, frames)
-        _require_light(panel)
-        advance(4)
-        panel = fit.finish(panel, frames)
+        frames, rough = _in_best_encoding(used, held)
         advance(1)
+        panel, frames, regraded = fit.fit_optics(frames, rough)
+        _require_light(panel.transmittance)
+        advance(5)
+        panel, predictions, moved = fit.finish(panel, frames)
+        advance(2)
 
         names = f"{len(used)} pair{'s' * (len(used) > 1)}"
         gains = used[0].white_balance or panel.white_balance
         panel = replace(panel, white_balance=gains, description=f"Calibrated from {names}.")
+        for index, (pair, frame) in enumerate(zip(used, frames, strict=True)):
+            pair = replace(pair, encoding=pair.encoding or panel.encoding)
+            if regraded:
+                truth = encode(frame.scene[0], pair.encoding or panel.encoding).clamp(0, 1)
+                pair = replace(pair, hq=truth)
+            if moved[index].any():
+                pair = replace(pair, mask=pair.allowed & ~moved[index])
+            used[index], held[index] = pair, held[index] & pair.allowed
+        if regraded:
+            tell("Brought the ground truths to one exposure, and to the captures' tone curve.")
+
         undo, noise = Precompensation(panel), torch.Generator().manual_seed(0)
-        predicted = [replace(frame, scene=panel.expose(frame.scene)) for frame in frames]
+        predicted = [replace(f, scene=p) for f, p in zip(frames, predictions, strict=True)]
 
         def score(images: Callable[[Frame], tuple[Tensor, Tensor]], of: Sequence[Frame]) -> float:
-            return _psnr([images(frame) for frame in of], held, panel.encoding)
+            return _psnr(map(images, of), held, panel.encoding)
 
         return Calibration(
             panel,
@@ -95,15 +95,32 @@ def calibrate(
             score(lambda f: (f.scene, f.scene + panel.noise.on_rgb(f.scene, noise)), predicted),
             score(lambda f: (f.capture, f.scene), frames),
             score(lambda f: (undo(f.capture), f.scene), frames),
-            tuple(replace(pair, encoding=pair.encoding or panel.encoding) for pair in used),
+            tuple(used),
             tuple(held),
             tuple(_reduced(f.capture - f.scene) for f in predicted[:_SHOWN_RESIDUALS]),
             tuple(sample_noise(predicted)),
+            find_gaps(frames, panel.detail),
         )
 
 
-def _require_light(panel: Panel) -> None:
-    for colour, share in zip(("red", "green", "blue"), panel.transmittance.tolist(), strict=True):
+def _in_best_encoding(
+    pairs: Sequence[Pair], held: Sequence[Tensor]
+) -> tuple[list[Frame], fit.RoughFit]:
+    """The frames without their held-out pixels, in the encoding that a rough fit favours."""
+
+    def candidate(encoding: Encoding) -> tuple[list[Frame], fit.RoughFit]:
+        whole = (to_frame(pair, encoding) for pair in pairs)
+        frames = [replace(f, weight=f.weight * ~h) for f, h in zip(whole, held, strict=True)]
+        require_pixels([frame.weight for frame in frames])
+        _require_light(torch.stack([frame.capture.mean((0, 2, 3)) for frame in frames]).amax(0))
+        return frames, fit.RoughFit(frames, encoding)
+
+    candidates = map(candidate, possible_encodings(pairs))
+    return min(candidates, key=lambda c: c[1].misfit * _HANDICAPS.get(c[1].encoding, 1))
+
+
+def _require_light(levels: Tensor) -> None:
+    for colour, share in zip(("red", "green", "blue"), levels.tolist(), strict=True):
         if not share >= _LEAST_TRANSMITTANCE:
             raise UDCError(
                 f"The captures hold no {colour} light from their scenes, so the panel cannot be "
@@ -111,12 +128,8 @@ def _require_light(panel: Panel) -> None:
             )
 
 
-def _prediction_psnr(panel: Panel, frames: Sequence[Frame], where: Sequence[Tensor]) -> float:
-    return _psnr([(panel.expose(f.scene), f.capture) for f in frames], where, panel.encoding)
-
-
 def _psnr(
-    images: Sequence[tuple[Tensor, Tensor]], where: Sequence[Tensor], encoding: Encoding
+    images: Iterable[tuple[Tensor, Tensor]], where: Sequence[Tensor], encoding: Encoding
 ) -> float:
     """Of pairs of linear images as they would be stored, over all the chosen pixels together."""
     errors = []

@@ -15,7 +15,8 @@ from udclib.errors import UDCError
 from udclib.panels.convolution import fast_length
 
 _MIN_SIDE = 16
-_MIN_LIKENESS = 0.3
+MIN_LIKENESS = 0.3
+_FEWEST_PIXELS = 140**2
 _THUMBNAIL_SIDE = 384
 _MAX_SHIFT = 1 / 8  # of the shorter side
 _LANCZOS_REACH = 4
@@ -27,18 +28,39 @@ def check_pair(lq: Tensor, hq: Tensor, name: str) -> None:
     Only edges and textures are compared, so haze, colour casts and low light do no harm.
     """
     _check_shapes(lq, hq, name)
+    check_finite(lq, hq, name)
+    if not (found := likeness(lq, hq)) >= MIN_LIKENESS:
+        raise different_scenes(name, found)
+
+
+def check_finite(lq: Tensor, hq: Tensor, name: str) -> None:
+    """Refuse a pair that holds NaN or infinity."""
     if not (lq.isfinite().all() and hq.isfinite().all()):
         raise UDCError(f"The pair {name} holds values that are not finite.")
+
+
+def likeness(lq: Tensor, hq: Tensor, weight: Tensor | None = None) -> float:
+    """How well the details correlate, at the best shift and scale, where ``weight`` is 1."""
     factor = max(math.isqrt(lq.shape[-2] * lq.shape[-1]) // _THUMBNAIL_SIDE, 1)
-    factor = min(factor, min(lq.shape[-2:]) // _MIN_SIDE)
-    small = [F.avg_pool2d(image.float().mean(1, keepdim=True), factor) for image in (lq, hq)]
-    likeness = _correlation(*(_local_contrast(image) for image in small))[1].max()
-    if not likeness >= _MIN_LIKENESS:
-        raise UDCError(
-            f"The two images of the pair {name} do not show the same scene: their details "
-            f"correlate by {likeness:.2f}, and at least {_MIN_LIKENESS} is needed. Check the file "
-            "names, and that the scene has texture and the camera did not move."
-        )
+    factor, best, worth = min(factor, min(lq.shape[-2:]) // _MIN_SIDE), 0.0, 1.0
+    while True:
+        small = [F.avg_pool2d(image.float().mean(1, keepdim=True), factor) for image in (lq, hq)]
+        seen = 1 if weight is None else F.avg_pool2d(weight, factor).floor()
+        details = (local_contrast(image) * seen for image in small)
+        best = max(best, worth * float(_correlation(*details)[1].max()))
+        # Noise can drown the finest detail. But smaller thumbnails correlate more by chance.
+        if best >= MIN_LIKENESS or small[0].numel() < 4 * _FEWEST_PIXELS:
+            return best
+        factor, worth = 2 * factor, 0.72 * worth
+
+
+def different_scenes(name: str, found: float) -> UDCError:
+    """The error for a pair whose `likeness` is too low."""
+    return UDCError(
+        f"The two images of the pair {name} do not show the same scene: their details correlate "
+        f"by {found:.2f}, and at least {MIN_LIKENESS} is needed. Check the file names, and that "
+        "the scene has texture."
+    )
 
 
 def measure_shift(lq: Tensor, hq: Tensor) -> tuple[float, float]:
@@ -109,11 +131,12 @@ def _check_shapes(lq: Tensor, hq: Tensor, name: str) -> None:
         raise UDCError(f"The pair {name} is too small: each side needs {_MIN_SIDE} pixels.")
 
 
-def _local_contrast(grey: Tensor) -> Tensor:
+def local_contrast(grey: Tensor, side: int = 9) -> Tensor:
     """Detail over its local strength, so that a flaring lamp counts no more than a dim wall."""
 
     def smooth(image: Tensor) -> Tensor:
-        return F.avg_pool2d(image, 9, 1, 4, count_include_pad=False)
+        image = F.avg_pool2d(image, (side, 1), 1, (side // 2, 0), count_include_pad=False)
+        return F.avg_pool2d(image, (1, side), 1, (0, side // 2), count_include_pad=False)
 
     detail = grey - smooth(grey)
     strength = smooth(detail**2).sqrt()

@@ -12,6 +12,7 @@ from udclib.errors import UDCError
 from udclib.panels.bending import softness
 from udclib.panels.inverse.deblurring import apply_filter, design_filter
 from udclib.panels.inverse.dehazer import Dehazer
+from udclib.panels.inverse.denoising import noise_by_octave, remove_noise
 from udclib.panels.inverse.stages import Stages
 from udclib.panels.panel import Panel, add_levels
 
@@ -96,12 +97,15 @@ class CoreRemoverConfig:
 class CoreRemover(PanelStage):
     """Undoes the blur near the PSF's centre, the crosstalk and the loss of light.
 
+    If the panel ``follows_noise``, it then shrinks the noise by as much as the frame has.
+
     :param holds_veil_light: The frames come from a dehazer, which puts the veil's light back into
         the picture, so that less is missing.
     """
 
     Config = CoreRemoverConfig
     taps: Tensor
+    noise: Tensor | None
 
     def __init__(self, panel: Panel, holds_veil_light: bool = False) -> None:
         super().__init__(panel)
@@ -110,9 +114,12 @@ class CoreRemover(PanelStage):
         if holds_veil_light:
             taps *= (on_host.core.sum((1, 2)) / on_host.transmittance)[:, None, None]
         self.register_buffer("taps", taps, persistent=False)
+        noise = noise_by_octave(on_host, taps) if panel.follows_noise else None
+        self.register_buffer("noise", noise, persistent=False)
 
     def forward(self, light: Tensor) -> Tensor:
-        return apply_filter(light, self.taps.float())
+        sharp = apply_filter(light, self.taps.float())
+        return sharp if self.noise is None else remove_noise(sharp, self.noise.float())
 
 
 def estimates_veil(stages: Iterable[nn.Module]) -> bool:
