@@ -9,6 +9,7 @@ from tests.zoo import tiny
 from udclib import UDCError, list_pretrained, load_pretrained
 from udclib.cli import main
 from udclib.export import export_onnx
+from udclib.models import NetworkSpec
 
 
 class DiffersWhenExported(nn.Module):
@@ -60,3 +61,9 @@ def test_existing_files_and_the_model_itself_are_kept(tmp_path):
         export_onnx(nn.Identity(), tmp_path / "panel")
     with pytest.raises(UDCError, match="model itself"):
         export_onnx(tmp_path / "panel", tmp_path / "panel", overwrite=True)
+
+
+def test_a_declared_multiple_is_padded_in_the_graph(tmp_path):
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, 48, 4, 4), torch.nn.PixelShuffle(4))
+    network.spec = NetworkSpec(multiple=4)
+    assert export_onnx(network, tmp_path / "model.onnx") < 1e-4  # checked at odd sizes too

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import torch
@@ -62,7 +62,7 @@ class Runner:
             return output.to("cpu", torch.float32)
 
         precision = self.precision
-        with _in_eval_mode(self.model), _reporting(self.model, x.shape[2], self.advance):
+        with _in_eval_mode(self.model), _reporting(self.model, x, self.advance):
             output = self._fitting_memory(forward)
             if precision != "fp32" and not _is_finite(output):
                 tell(f"The model overflowed in {precision}, so it ran again in fp32.")
@@ -148,20 +148,26 @@ def _in_eval_mode(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def _reporting(model: Restorer, height: int, advance: Advance | None) -> Iterator[None]:
-    """Advance after each strip of the network's input, or else after each of its blocks."""
-    with ExitStack() as hooks:
-        if model.network is not None and advance is not None:
-            in_strips, thread = model.network_spec.reach is not None, threading.get_ident()
-            parts = [model.network] if in_strips else list(_blocks(model.network))
+def _reporting(model: Restorer, x: Tensor, advance: Advance | None) -> Iterator[None]:
+    """Advance whenever one of the network's blocks has done the frame, or a strip of it."""
+    network, thread = model.network, threading.get_ident()
+    parts = set()
+    if network is not None:
+        parts = set(_blocks(network)) if model.network_spec.reach is None else {network}
+    if advance is None or not parts:
+        yield
+        return
 
-            def report(_: nn.Module, inputs: tuple[Tensor, ...], __: object) -> None:
-                if threading.get_ident() == thread:
-                    advance(inputs[0].shape[2] / height if in_strips else 1 / len(parts))
+    def report(part: nn.Module, inputs: tuple[object, ...], _: object) -> None:
+        if part in parts and threading.get_ident() == thread:
+            share = 1.0
+            match inputs:
+                case [Tensor(shape=[_, _, rows, columns]), *_]:  # at whatever scale it works
+                    share = min(rows / columns * x.shape[3] / x.shape[2], 1)
+            advance(share / len(parts))
 
-            for part in parts:
-                if not isinstance(part, torch.jit.ScriptModule):  # which takes no hooks
-                    hooks.enter_context(part.register_forward_hook(report))
+    # A hook on the blocks themselves would tell the network that its whole maps are wanted.
+    with nn.modules.module.register_module_forward_hook(report):
         yield
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udclib import isp
@@ -202,19 +203,21 @@ class Restorer(nn.Module):
     def _call_network(self, network: nn.Module, inputs: list[Tensor]) -> Tensor:
         """Pad to the network's multiple, run it (in strips, if its reach is known), and crop."""
         spec, (height, width) = self.network_spec, inputs[0].shape[2:]
-        if is_tracing():  # an exported graph takes only the sizes that its network does
-            return network(*inputs)
         multiple = math.lcm(spec.multiple, 2 if self.takes_mosaic else 1)
-        below, right = -height % multiple, -width % multiple
-        if below or right:
+        below, right = (
+            (side + multiple - 1) // multiple * multiple - side for side in (height, width)
+        )
+        # A recorded graph cannot ask about its size. It takes mosaics with even sides only.
+        is_padded = spec.multiple > 1 if is_tracing() else bool(below or right)
+        if is_padded:
             inputs = [isp.mirror_pad(x, 0, below, 0, right) for x in inputs]
         if spec.reach is None:
             output = network(*inputs)
         else:
             output = run_on_strips(network, *inputs, reach=spec.reach, multiple=multiple)
         # Anything but an image of the padded size, such as an encoder's vector, is left alone.
-        if (below or right) and output.shape[2:] == inputs[0].shape[2:]:
-            return output[..., :height, :width]
+        if is_padded and output.shape[2:] == inputs[0].shape[2:]:
+            return F.pad(output, (0, -right, 0, -below))
         return output
 
 
