@@ -90,8 +90,8 @@ def as_restorer(model: "nn.Module | str | os.PathLike[str] | Panel") -> Restorer
     match model:
         case Restorer():
             return model
-        case nn.Module(domain=Domain() as domain):  # a wrapped restorer, such as a compiled one
-            return Restorer(model, domain)
+        case nn.Module(_orig_mod=Restorer() as inner):
+            return inner  # the wrapper that torch.compile makes would hide the stages
         case nn.Module():
             return Restorer(model, usual_domain(model))
     return load_pretrained(model)
