@@ -19,6 +19,7 @@ COMMANDS = (
     "publish",
     "chart",
     "calibrate",
+    "report",
     "adapt",
     "psf",
     "simulate",

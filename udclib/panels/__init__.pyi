@@ -11,6 +11,8 @@ from .panel import Panel
 from .patterns import Patterns
 from .profiles import load_panel
 from .psf import panel_from_psf, read_psf
+from .report.figures import measure_panel
+from .report.page import write_report
 from .scenes import Scenes, load_scene
 from .simulation.family import PanelFamily, PanelRange
 from .simulation.optics import Camera, layout_psf
@@ -41,6 +43,7 @@ __all__ = [
     "load_panel",
     "load_scene",
     "make_chart",
+    "measure_panel",
     "measure_shift",
     "panel_from_brackets",
     "panel_from_psf",
@@ -50,4 +53,5 @@ __all__ = [
     "simulate",
     "simulate_pair",
     "write_pairs",
+    "write_report",
 ]

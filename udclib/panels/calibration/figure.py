@@ -10,15 +10,14 @@ from torch import Tensor
 from udclib.atomic import atomic_file, refuse_existing
 from udclib.errors import import_extra
 from udclib.panels.calibration.spectra import NOISE_TILE, NoiseSample, noise_band
-from udclib.panels.inverse.deblurring import frequency_response
 from udclib.panels.panel import Panel
+from udclib.panels.report.figures import AXES, FREQUENCIES, mtf
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 RESIDUAL_GAIN = 20
 _COLOURS = ("tab:red", "tab:green", "tab:blue")
-_GRID = 512
 
 
 def draw_calibration(
@@ -40,7 +39,7 @@ def draw_calibration(
     _draw_kernel(axes["core"], panel.core, 1, 5, "PSF core")
     if panel.veil is not None:
         _draw_kernel(axes["veil"], panel.veil.kernel(), panel.veil.cell, 4, "Veil")
-    _draw_response(axes["response"], panel.narrowed)
+    _draw_response(axes["response"], panel)
     _draw_noise(axes["noise"], axes["spectrum"], panel, samples)
     for name, residual in zip(shown, residuals, strict=True):
         axes[name].imshow((0.5 + RESIDUAL_GAIN * residual).clamp(0, 1).permute(1, 2, 0).numpy())
@@ -57,19 +56,11 @@ def _draw_kernel(axes: "Axes", kernel: Tensor, cell: int, decades: float, title:
 
 
 def _draw_response(axes: "Axes", panel: Panel) -> None:
-    frequencies = torch.arange(_GRID // 2 + 1) / _GRID
-    core = frequency_response(panel.core, _GRID).abs()[:, : len(frequencies), : len(frequencies)]
-    for name, axis, style in (("horizontal", 1, "-"), ("vertical", 2, "--")):
-        response = core.select(axis, 0)
-        if panel.veil is not None:
-            line = panel.veil.kernel().sum(axis)
-            offsets = (torch.arange(line.shape[1]) - line.shape[1] // 2) * panel.veil.cell
-            haze = line @ torch.cos(2 * torch.pi * offsets[:, None] * frequencies)
-            response = response * (1 + haze * (frequencies < 0.5 / panel.veil.cell))
-        for curve, colour in zip(response, _COLOURS, strict=True):
+    for name, curves, style in zip(AXES, mtf(panel), ("-", "--"), strict=True):
+        for curve, colour in zip(curves, _COLOURS, strict=True):
             label = name if colour == _COLOURS[1] else None
-            axes.plot(frequencies, curve, style, color=colour, label=label)
-    axes.set(title="Frequency response", xlabel="cycles a pixel", ylim=(0, None))
+            axes.plot(FREQUENCIES, curve, style, color=colour, label=label)
+    axes.set(title="MTF", xlabel="cycles a pixel", ylim=(0, None))
     axes.legend()
 
 

@@ -1,0 +1,1 @@
+"""Figures of merit of panels, and a page that compares them."""
