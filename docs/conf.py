@@ -16,7 +16,6 @@ myst_heading_anchors = 3
 napoleon_use_ivar = True
 python_maximum_signature_line_length = 88  # longer ones get a line for each parameter
 autodoc_member_order = "bysource"
-autodoc_default_options = {"members": True}
 
 # The cards are shown as the checkpoints hold them.
 cards = Path(__file__).with_name("_build") / "cards.md"
