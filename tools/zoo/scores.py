@@ -6,12 +6,15 @@ from functools import partial
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from udclib import isp, restore
 from udclib.datasets import open_pairs
-from udclib.evaluation import Scorer
+from udclib.evaluation import Scorer, lamp_zone
 from udclib.panels import load_family, load_scene, simulate, simulate_pair
+from udclib.panels.lights import add_lights
+from udclib.training.data.storing import as_stored
 from udclib.zoo import Restorer, Score
 
 Model = str | Restorer
@@ -46,6 +49,18 @@ def simulated(data: Path, model: Model, family: str) -> Triples:
             yield isp.paper_isp(raw)[0], result[0], isp.encode(scene, "srgb")[0]
 
 
+def portraits(data: Path, model: Model, family: str, lamps: bool) -> Triples:
+    """The validation portraits at 640 px, each through its own panel, stored as JPEGs."""
+    for seed, path in enumerate(sorted((data / "faces").glob("*.jpg"))[-12:]):
+        generator = torch.Generator().manual_seed(seed)
+        scene = F.interpolate(load_scene(path), 640, mode="bilinear", antialias=True)
+        panel = load_family(family).sample(generator)
+        scene = add_lights(0.5 * scene, 4, generator) if lamps else scene
+        capture, truth = simulate_pair(scene, panel, generator=generator)
+        capture = as_stored(capture[0], 92)
+        yield capture, restore(capture, model, progress=False), truth[0]
+
+
 STRIP = slice(1280, 1792)
 MEASURES: dict[str, Callable[[Path, Model], Triples]] = {
     "T-OLED validation strip": partial(real, folder="toled", names=["walnuts"], columns=STRIP),
@@ -62,15 +77,26 @@ MEASURES: dict[str, Callable[[Path, Model], Triples]] = {
         f"13 unseen photos through the {family} family": partial(simulated, family=family)
         for family in ("toled", "poled", "axon30", "zfold3", "random")
     },
+    "Axon 20 validation photo, near lamps, gains matched": partial(
+        real, folder="axon20", names=["5"]
+    ),
+    **{
+        f"12 unseen portraits through the {family} family, {where}": partial(
+            portraits, family=family, lamps=where == "near lamps"
+        )
+        for family in ("axon30", "zfold3", "random")
+        for where in ("no lamps", "near lamps")
+    },
 }
 
 
 def measure(data: Path, model: Model, what: str) -> Score:
     """The mean PSNR of ``model`` on one of `MEASURES`, beside the input's."""
     scorer = Scorer(match_gain="gains matched" in what)
-    rows = [
-        (scorer(before, truth)["psnr"], scorer(after, truth)["psnr"])
-        for before, after, truth in MEASURES[what](data, model)
-    ]
+    rows = []
+    for before, after, truth in MEASURES[what](data, model):
+        zone = lamp_zone(before) if "near lamps" in what else None
+        if zone is None or zone.any():
+            rows.append([scorer(image, truth, zone)["psnr"] for image in (before, after)])
     before, after = (round(statistics.fmean(column), 2) for column in zip(*rows, strict=True))
-    return Score("simulated" if "unseen photos" in what else "real", what, before, after)
+    return Score("simulated" if "unseen" in what else "real", what, before, after)

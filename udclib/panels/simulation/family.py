@@ -1,5 +1,6 @@
 """Ranges of panels to draw from."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from udclib.panels.draws import Device, Draws, Interval, Midpoints, on_device
 from udclib.panels.inverse.haze_evidence import gaussian_blurs
 from udclib.panels.noise import Noise
 from udclib.panels.panel import Panel
+from udclib.panels.panel_file import read_panel
 from udclib.panels.patterns import Patterns
 from udclib.panels.simulation.diffraction import diffracted_light, random_cell, random_colours
 from udclib.panels.veil import Veil
@@ -205,12 +207,7 @@ class PanelRange(PanelFamily):
         diffracted = draws.uniform(*self.diffracted)
         core = diffracted * diffracted_light(cell, lattice, random_colours(draws), reach)
         core[:, reach, reach] += 1 - diffracted
-        down, along = (
-            on_device(gaussian_blurs(2 * reach + 1, (sigma + 0.15,))[0], device)
-            for sigma in (blur * draws.log_uniform(0.87, 1.15) for _ in "yx")
-        )
-        core = (down @ on_device(core, device) @ along.T).clamp(min=0)
-        return core / core.sum((1, 2), keepdim=True)
+        return _focused(on_device(core, device), blur, draws)
 
     def _veil(self, draws: Draws, scale: float) -> tuple[Veil, Tensor]:
         """The veil, and the light in it and the core together, per colour, for a core of 1."""
@@ -237,6 +234,44 @@ class PanelRange(PanelFamily):
         weights = totals[:, None] * table[:, 0] / table[:, 0].sum()
         veil = Veil.from_gaussians(weights, table[:, 1:] * widening, cell)
         return veil, 1 + veil.total(self.shading.frame_size if self.shading else None)
+
+
+@dataclass
+class ProfileRange(PanelRange):
+    """A range whose orders are a measured profile's: scaled, turned by ``angle``, and blurred.
+
+    Attributes:
+        profile: A measured profile, or a panel file. Its core is the whole PSF.
+        saturation: By how much a camera's colour matrix deepens the orders' colours.
+    """
+
+    profile: str = ""
+    saturation: Interval = (1.2, 3.0)
+
+    @functools.cached_property
+    def _measured(self) -> Tensor:
+        return read_panel(self.profile).core
+
+    def _core(self, draws: Draws, scale: float, device: Device) -> Tensor:
+        side = round(self._measured.shape[-1] * scale) | 1
+        core = F.interpolate(self._measured[None], side, mode="bilinear", antialias=True)
+        # Files are stored turned and mirrored.
+        core = core.mT if draws.chance(0.3) else core
+        core = core.flip(3) if draws.chance(0.5) else core
+        shape = [1, 3, *[min(side, 2 * _MAX_CORE_REACH + 1)] * 2]
+        warp = F.pad(_rotation(draws.uniform(*self.angle)) * shape[-1] / side, (0, 1))
+        grid = F.affine_grid(warp[None], shape, align_corners=False)
+        core = F.grid_sample(core, grid, align_corners=False)[0]
+        core = torch.lerp(core.mean(0), core, draws.uniform(*self.saturation))
+        return _focused(on_device(core, device), draws.log_uniform(*self.blur), draws)
+
+
+def _focused(orders: Tensor, blur: float, draws: Draws) -> Tensor:
+    """The orders (3 x n x n) through a slightly astigmatic lens, each colour summing to 1."""
+    sigmas = tuple(blur * draws.log_uniform(0.87, 1.15) + 0.15 for _ in "yx")
+    down, along = on_device(gaussian_blurs(orders.shape[-1], sigmas), orders.device)
+    core = (down @ orders @ along.T).clamp(min=0)
+    return core / core.sum((1, 2), keepdim=True)
 
 
 def _rotation(degrees: float) -> Tensor:

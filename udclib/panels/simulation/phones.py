@@ -11,6 +11,7 @@ from udclib.panels.simulation.family import (
     MixedFamily,
     PanelFamily,
     PanelRange,
+    ProfileRange,
     Shading,
 )
 
@@ -30,6 +31,18 @@ _AXON30 = PanelRange(
     wash_weight=(0.6, 1.6),
     arms_weight=(0.0, 0.25),
     shot=(4e-6, 2e-3),
+)
+# The measured PSF holds a glow of its own, so less is left for the veil.
+_AXON20 = ProfileRange(
+    **vars(_AXON30)
+    | {
+        "scale": (0.75, 1.4),
+        "blur": (0.1, 1.0),
+        "scattered": (0.2, 0.55),
+        "glow_weight": (0.0, 0.5),
+        "haze_weight": (0.1, 0.6),
+    },
+    profile="axon20",
 )
 
 _ZFOLD3 = PanelRange(
@@ -79,15 +92,17 @@ _UPRIGHT = replace(_ANY, angle=(-3.0, 3.0), skew=(0.0, 0.0))
 UNMEASURED = (_UPRIGHT, _ANY)
 
 FAMILIES: dict[str, PanelFamily] = {
-    "axon30": replace(
-        _AXON30,
-        description=(
+    "axon30": MixedFamily(
+        ((0.3, _AXON30), (0.7, _AXON20)),
+        (
             "ZTE Axon 30, as a range: very little real data stands behind it. Measured on one 128 "
             "x 128 crop from a figure of Oh et al. (ECCV 2024; non-commercial): 60 % or more of "
             "the light is scattered, and the noise is about 0.005 at a level of 0.03. Measured on "
             "two photos of its predecessor, the Axon 20 (Feng et al., CVPR 2023; non-commercial): "
             "diffraction orders 12 px apart down and 9 px across, and about half of the light in "
-            "a glow of 16 px and a wash over the frame. Assumed: that the two panels are alike, "
+            "a glow of 16 px and a wash over the frame. Most draws take their orders from the "
+            "axon20 profile (Feng et al., CVPR 2021; research only). "
+            "Assumed: that the two panels are alike, "
             "the range of scales, and that the phone has set exposure and white balance."
         ),
     ),
