@@ -77,7 +77,10 @@ def write_credits(data: Path) -> None:
         by_terms.setdefault((row["source"], row["licence"]), set()).add(row["credit"])
     lines = ["# The open images behind these weights", ""]
     lines += [f"- {s} ({terms}): {'; '.join(sorted(who))}" for (s, terms), who in by_terms.items()]
-    lines += ["- Portraits from Pexels, Unsplash and Visual Hunt (CC0)", "- HDR panoramas from Poly Haven (CC0)"]
+    lines += [
+        "- Portraits from Pexels, Unsplash and Visual Hunt (CC0)",
+        "- HDR panoramas from Poly Haven (CC0)",
+    ]
     (index.ZOO_FOLDER / "weights" / "CREDITS.md").write_text(
         "\n".join(lines) + "\n", encoding="utf-8"
     )

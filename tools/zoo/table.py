@@ -33,24 +33,27 @@ class Entry:
 
 
 TOLED, POLED, ZFOLD3, AXON20, AXON30_CROP, ZFOLD3_CROP = list(MEASURES)[:6]
+AXON20_LAMPS = "Axon 20 validation photo, near lamps, gains matched"
 TERMS = "Non-commercial research, because of the sources below. See the package's NOTICE."
 
 PHOTOS = Source("74 open photos", "CC0, public domain, CC BY 4.0 or Unsplash; see CREDITS.md")
-PANORAMAS = Source("8 HDR panoramas from Poly Haven", "CC0")
-PHONE_SOURCES = (
+OPEN_IMAGES = (
     PHOTOS,
-    PANORAMAS,
-    Source("The zfold3 profile, from UDC-SIT (Ahn et al., NeurIPS 2023)", "CC BY-NC-SA 4.0"),
-    Source("The axon30 profile, from Axon 20 photos (Feng et al., CVPR 2023)", "non-commercial"),
-    Source("Both profiles, from two crops of a figure (Oh et al., ECCV 2024)", "non-commercial"),
+    Source("60 portraits", "CC0"),
+    Source("26 HDR panoramas from Poly Haven", "CC0"),
 )
+FIGURE = Source("Two crops of a figure, for the profiles (Oh et al., ECCV 2024)", "non-commercial")
 PHONE_LIMITS = (
-    "It was trained on simulated captures only, and briefly.",
+    "It was trained briefly, and has not converged.",
     "It keeps the capture's exposure and white balance.",
-    "It reads the haze from the whole frame. A crop gains less, and the frames of a video may "
-    "come out unequal.",
-    "Bright lamps keep part of their flare, and the area beside one can come out too dark.",
+    "It reads the haze from the whole frame, so a crop gains less.",
+    "Lamps keep a soft glow, and large lit signs most of theirs. What a lamp's flare has "
+    "saturated is lost, and comes back flat.",
 )
+
+
+def simulated(family: str) -> list[str]:
+    return [name for name in MEASURES if f"through the {family} family" in name]
 
 
 def oled(panel: str, network: str, limits: tuple[str, ...] = ()) -> Entry:
@@ -94,24 +97,30 @@ TABLE = {
     "dehazer-zfold3": Entry(inside="dreudc-zfold3", share=0.15, on_gpu={}),
     "dreudc-blind": Entry(
         Card(
-            "DREUDC behind a dehazer, for an unknown panel. `udclib adapt` starts from it.",
-            TERMS,
-            PHONE_SOURCES,
+            "A flare stage, a dehazer and DREUDC, for any panel. `udclib adapt` starts from it.",
+            "Apache-2.0: commercial use is allowed. All of it was trained from scratch, on "
+            "the open images below and on synthetic optics that rest on no measurement.",
+            OPEN_IMAGES,
             limits=(
                 *PHONE_LIMITS,
                 "It must guess the haze and blur, so it gains less than an adapted model.",
             ),
         ),
-        [ZFOLD3, AXON20, AXON30_CROP, ZFOLD3_CROP, "13 unseen photos through the random family"],
+        [ZFOLD3, AXON20, AXON20_LAMPS, AXON30_CROP, ZFOLD3_CROP, *simulated("random")],
     ),
     "dreudc-axon30": Entry(
         Card(
-            "DREUDC behind a dehazer, for the range of the ZTE Axon 30 profile.",
+            "A flare stage, a dehazer and DREUDC, for the ZTE Axon 20 and 30.",
             TERMS,
-            PHONE_SOURCES,
+            (
+                *OPEN_IMAGES,
+                Source("The axon20 PSF, from SYNTH (Feng et al., CVPR 2021)", "research only"),
+                Source("Two Axon 20 photos (Feng et al., CVPR 2023)", "non-commercial"),
+                FIGURE,
+            ),
             limits=(
-                "Very little real data stands behind it: one 128 x 128 crop through an Axon 30 "
-                "panel, and two photos from the earlier Axon 20.",
+                "It was trained on simulated captures. Of the Axon 30 itself, only one 128 x 128 "
+                "crop stands behind it.",
                 *PHONE_LIMITS,
             ),
             notices=(
@@ -119,21 +128,24 @@ TABLE = {
                 "put them in one folder, and call load_pretrained('axon.pth').",
             ),
         ),
-        [AXON20, AXON30_CROP, "13 unseen photos through the axon30 family"],
+        [AXON20, AXON20_LAMPS, AXON30_CROP, *simulated("axon30")],
     ),
     "dreudc-zfold3": Entry(
         Card(
-            "DREUDC behind a dehazer, for the range of the Galaxy Z Fold 3 profile.",
+            "A flare stage, a dehazer and DREUDC, for the Galaxy Z Fold 3.",
             TERMS,
-            PHONE_SOURCES,
+            (
+                *OPEN_IMAGES,
+                Source("28 pairs of UDC-SIT (Ahn et al., NeurIPS 2023)", "CC BY-NC-SA 4.0"),
+                FIGURE,
+            ),
             limits=(
                 "Its real pairs are shrunk to 319 x 446. Much of its gain there is from undoing "
                 "that rig's dark corners, which it does at that size only.",
-                "It lowers the score of the one crop from the DREUDC authors' rig.",
                 *PHONE_LIMITS,
             ),
         ),
-        [ZFOLD3, ZFOLD3_CROP, "13 unseen photos through the zfold3 family"],
+        [ZFOLD3, ZFOLD3_CROP, *simulated("zfold3")],
     ),
     "dreudc-toled": oled("toled", "DREUDC", PSEUDO_RAW),
     "dreudc-poled": oled("poled", "DREUDC", PSEUDO_RAW),
