@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from skimage import data
+from skimage import data, transform
 
 import udclib
 from tests.zoo import tiny
@@ -167,6 +167,22 @@ def test_near_lamps_scores_the_zone_with_its_own_gain_and_leaves_out_unlit_pairs
         evaluate(same, pairs[1:], near_lamps=True)
 
 
+def test_a_reference_from_another_camera_is_registered_and_exposed_alike(tmp_path):
+    scene = data.coffee() / 255
+    view = transform.SimilarityTransform(scale=1.1, rotation=0.03, translation=(30, 10))
+    images = {"HQ": 0.7 * transform.warp(scene, view, output_shape=(300, 440), order=3)}
+    images["LQ"] = 0.8 * scene[:320, :480] + 0.1
+    images["outputs"] = scene[:320, :480]
+    for folder, image in images.items():
+        (tmp_path / folder).mkdir()
+        Image.fromarray(np.uint8(image.clip(0, 1) * 255 + 0.5)).save(tmp_path / folder / "a.png")
+    with pytest.raises(UDCError, match="size"):
+        evaluate(tmp_path / "outputs", tmp_path)
+    result = evaluate(tmp_path / "outputs", tmp_path, register=True, match_gain=True)
+    assert result.mean["psnr"] > 32 and result.input_mean["psnr"] < 28
+    assert "registered" in result.protocol
+
+
 NETWORKS = """
 from torch import nn
 
@@ -199,3 +215,14 @@ def test_the_command_builds_only_the_networks_that_the_user_names(
         "compared_networks:same",
         "22.11",
     ]
+
+
+def test_a_raw_reference_is_registered_in_rgb():
+    scene = torch.from_numpy(data.coffee()).permute(2, 0, 1)[None] / 255
+    views = scene[..., :200, :300], scene[..., 6:206, 10:310]  # even, so both demosaic alike
+    pairs = [Pair("a", *(isp.PAPER_DOMAIN.capture(view)[0] for view in views), "GBRG")]
+    model = tiny.raw_to_raw()
+    model.network.zero_head()
+    assert evaluate(model, pairs, develop=True).mean["psnr"] < 20
+    result = evaluate(model, pairs, register=True)
+    assert result.mean["psnr"] > 30 and "developed to srgb" in result.protocol

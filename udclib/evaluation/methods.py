@@ -96,8 +96,8 @@ class FolderMethod:
         path = self.files[name_key(pair.name)]
         image = io.read_image(path, cfa=pair.cfa)
         if isinstance(image, io.RawImage):
-            if len(pair.hq) != 1 or len(pair.lq) != 1 or image.cfa != pair.cfa:
-                raise UDCError(f"{path} is raw, so its pair must be mosaics in the same order.")
+            if len(pair.lq) != 1 or image.cfa != pair.cfa:
+                raise UDCError(f"{path} is raw, so its capture must be a mosaic in that order.")
             pixels = image.pixels
         elif image.hdr:
             raise UDCError(f"{path} holds linear HDR. Tone map it as its ground truth is scored.")

@@ -103,7 +103,11 @@ def evaluate(  # type: ignore[misc]  # the overloads leave the options to this s
     with progress_bar("Evaluating", len(chosen), progress) as advance:
         for pair in chosen:
             try:
-                pair = _aligned(replace(pair, encoding=encoding or pair.encoding), register)
+                pair = replace(pair, encoding=encoding or pair.encoding)
+                if register:
+                    pair = _registered(pair, tally.defaults)
+                elif pair.lq.shape[1:] != pair.hq.shape[1:]:
+                    raise UDCError("Its ground truth has another size. Pass register=True.")
                 if not tally.add(pair, scored_pixels(pair, region), near_lamps):
                     unlit.append(pair.name)
             except UDCError as error:
@@ -160,7 +164,7 @@ class _Tally:
             capture, *results, truth = map(_planes, images)
             where = None if scored is None else _planes(scored[None]).all(0)
         else:
-            if len(pair.hq) == 1:  # a model has a say in these, so the input's score depends on it
+            if 1 in (len(pair.lq), len(pair.hq)):  # a model has a say, even in the input's score
                 gains = ", ".join(f"{gain:.3g}" for gain in domain.white_balance)
                 gains = "their own gains" if pair.white_balance else f"the gains {gains}"
                 self.spaces[f"mosaics developed to {domain.encoding} with {gains}"] = None
@@ -231,12 +235,12 @@ def _left_out(names: Sequence[str], total: int, reason: str) -> list[str]:
     return [notice] if names else []
 
 
-def _aligned(pair: Pair, register: bool) -> Pair:
-    if register:
-        return replace(pair, hq=panels.align(pair.lq[None], pair.hq[None])[0], aligned=True)
-    if pair.lq.shape[1:] != pair.hq.shape[1:]:
-        raise UDCError("Its ground truth has another size. Pass --register (register=True).")
-    return pair
+def _registered(pair: Pair, defaults: isp.Domain) -> Pair:
+    """The pair with its ground truth in RGB, warped onto the capture, and masked where it ends."""
+    domain = rgb_domain(pair, defaults)
+    capture, truth = (developed(image, pair, domain)[None] for image in (pair.lq, pair.hq))
+    truth, covered = panels.register(capture, truth, pair.name)
+    return replace(pair, hq=truth[0].clamp(0, 1), mask=pair.allowed & covered, aligned=True)
 
 
 def _planes(mosaic: Tensor) -> Tensor:
