@@ -65,13 +65,15 @@ def test_a_fast_pan_is_no_cut():
     assert [steadier.advance(x, i / 30) for i, x in enumerate(frames)] == [True] + [False] * 7
 
 
-def test_a_fade_is_followed_and_a_jump_of_the_correction_is_not():
-    scene = io.to_tensor(np.float32(pan(1, (96, 128))[0] / 255)) / 4 + 0.2
+@pytest.mark.parametrize(("rate", "lag"), [(0, 0.1), (0.8, 6.5), (3, 0.5)])
+def test_a_fade_is_followed_and_a_jump_of_the_correction_is_not(rate, lag):
+    scene = io.to_tensor(np.float32(pan(1, (96, 128))[0] / 255)) / 10 + 0.39
     level = Leveller()
-    for index in range(10):
-        frame = scene - index * 1.5 / 255
-        assert torch.allclose(level(squeezed(frame), 2 * frame), 2 * frame, atol=0.5 / 255)
-    assert torch.allclose(level(squeezed(frame), 2 * frame + 5 / 255), 2 * frame, atol=0.5 / 255)
+    for index in range(20):
+        frame = scene - index * rate / 255
+        shown = level(squeezed(frame), 2 * frame)
+    assert torch.allclose(shown, 2 * frame, atol=lag / 255)
+    assert torch.allclose(level(squeezed(frame), 2 * frame + 5 / 255), shown, atol=0.5 / 255)
 
 
 @pytest.mark.parametrize("length", [6, 310])

@@ -22,7 +22,7 @@ _MAX_LAG = 6 / 255
 #: Where the input changes by more, something has moved, and there is nothing to keep.
 _SAME_LEVEL = 12 / 255
 #: A change of the whole input above this is one of the light, and is followed at once.
-_NEW_LIGHT = 1.1 / 255
+_NEW_LIGHT = 2 / 255
 
 
 class Leveller:
@@ -54,7 +54,9 @@ def _next_offsets(last: Tensor, levels: Tensor) -> Tensor:
     drift = _blurred(same * changes) / support.clamp(min=0.1)
     kept = (1.1 * support).clamp(max=1).sqrt()  # less at the edges, and where things move
     offsets = kept * offsets - drift
-    offsets[:, :3] -= F.softshrink(offsets[:, :3].mean(), _MAX_LAG)
+    fading = F.softshrink(offsets[:, :3].mean(), _MAX_LAG)
+    offsets[:, :3] -= fading
+    offsets[:, 3:] -= offsets[:, 3:].clamp(-4 * fading.abs(), 4 * fading.abs())
     step = _STEP + 8 * (drift[:, :3].mean().abs() - _NEW_LIGHT).relu()
     # A low strength, or a model that changes little, must not get more change from here.
     limit = (2 * levels[:, 3:].abs().mean()).clamp(max=_MAX_OFFSET)
