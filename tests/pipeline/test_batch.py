@@ -6,6 +6,7 @@ from PIL import Image
 from torch import nn
 
 from udclib import UDCError, io, restore, restore_files
+from udclib.cli import main
 from udclib.pipeline import engine
 from udclib.zoo import as_restorer, recognition
 
@@ -185,3 +186,12 @@ def test_an_output_that_cannot_be_written_is_refused_before_the_model_runs(save)
     for name in ("in/a.png/b.png", "x" * 300 + ".png"):
         with pytest.raises(UDCError, match="Cannot write"):
             restore("in/a.png", model, output=name)
+
+
+def test_the_command_takes_a_network_of_ones_own_and_a_strength(save, photo, tmp_path):
+    save("a.png")
+    (tmp_path / "my_zero.py").write_text("from torch import nn\nbuild = lambda: nn.Threshold(2, 0)")
+    as_restorer(nn.Threshold(2, 0)).save("model")
+    with pytest.raises(SystemExit, match="0"):
+        main(["restore", "a.png", "-m", "model", "--network", "my_zero:build", "--strength", "0.5"])
+    np.testing.assert_allclose(Image.open("a-restored.png"), photo / 2, atol=0.51)
