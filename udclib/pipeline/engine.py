@@ -179,8 +179,10 @@ def _recognise(image: Photo | RawImage) -> str | None:
 
 @functools.cache
 def _measured_panels() -> dict[str, Panel]:
-    """By the name of the checkpoint for each."""
-    return {recognition.CHECKPOINTS[name]: load_panel(name) for name in MEASURED_PROFILES}
+    """The recogniser's panels that have hot pixels, by the name of the checkpoint for each."""
+    names = [name for name in MEASURED_PROFILES if name in recognition.CHECKPOINTS]
+    panels = {recognition.CHECKPOINTS[name]: load_panel(name) for name in names}
+    return {name: panel for name, panel in panels.items() if panel.patterns is not None}
 
 
 def _as_recogniser_sees(image: Photo | RawImage) -> Tensor:

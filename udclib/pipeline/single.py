@@ -131,7 +131,7 @@ def _files_behind(image: object) -> list[PathLike]:
         case str() | os.PathLike():
             return [image]
         case np.memmap(filename=name) | ImageFile.ImageFile(filename=name) if name:
-            return [name]
+            return [os.fsdecode(name)]
     return []
 
 
