@@ -14,7 +14,8 @@ from udclib.errors import UDCError
 from udclib.io.pixels import row_bands
 
 WARPS = (1, 2, 14)
-BAD_PIXELS = _BAD_CONSTANT, _BAD_LIST = 4, 5
+_BAD_CONSTANT, _BAD_LIST = 4, 5
+BAD_PIXELS = (_BAD_CONSTANT, _BAD_LIST)
 _VIGNETTE, _POLYNOMIAL, _GAIN_MAP = 3, 8, 9
 _MOST_OPCODES = 64  # each can cost a pass over the image; cameras write up to about ten
 _MOST_MAP_POINTS = 4096

@@ -14,29 +14,15 @@ from udclib.errors import UDCError
 from udclib.io.arrays import SensorOptions, interpret
 from udclib.io.dng import read_dng
 from udclib.io.dumps import read_dump
-from udclib.io.formats import quiet_codecs, signature, tiff_format
-from udclib.io.heif import read_avif, read_heic
+from udclib.io.formats import FORMATS, quiet_codecs, signature, tiff_format
 from udclib.io.images import Photo, RawImage
-from udclib.io.jpeg import read_jpeg
-from udclib.io.jxl import read_jxl
 from udclib.io.libraw import read_vendor_raw
-from udclib.io.pillow_formats import read_bmp, read_webp
 from udclib.io.pixels import to_float, upright
-from udclib.io.png import read_png
 from udclib.io.scenes import read_npy, read_radiance
 from udclib.io.sensor import scaled_gains, usable_gains
 from udclib.io.tiff import read_tiff
 
 _DUMP_SUFFIXES = (".raw", ".raw10", ".raw12", ".mipi", ".bin")
-_PHOTO_READERS = {
-    "JPEG": read_jpeg,
-    "PNG": read_png,
-    "WEBP": read_webp,
-    "BMP": read_bmp,
-    "HEIC": read_heic,
-    "AVIF": read_avif,
-    "JXL": read_jxl,
-}
 
 
 @contextmanager
@@ -91,8 +77,8 @@ def read_image(
         # A dump may start with the two bytes that announce a bare JPEG XL stream.
         if format is None or (format == "JXL" and path.suffix.lower() in _DUMP_SUFFIXES):
             return read_dump(path, options, size, packing)
-        if format in _PHOTO_READERS:
-            return interpret(*_PHOTO_READERS[format](path), options)
+        if format in FORMATS and (read := FORMATS[format].read):
+            return interpret(*read(path), options)
         if format == "HDR":
             return read_radiance(path)
         if format == "NPY":

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,49 +10,17 @@ import numpy as np
 from udclib.atomic import atomic_file, refuse_existing
 from udclib.errors import UDCError, import_extra
 from udclib.io.arrays import to_samples
-from udclib.io.formats import sniff
+from udclib.io.formats import FORMATS, Format, sniff
 from udclib.io.hdr import to_curve, tone_map
-from udclib.io.heif import write_avif, write_heic
 from udclib.io.icc import linear_profile, profile_space
 from udclib.io.images import Metadata, Photo, RawImage, metadata_fields
-from udclib.io.jpeg import write_jpeg
-from udclib.io.jxl import write_jxl
-from udclib.io.pillow_formats import write_webp
 from udclib.io.pixels import check_size, full_scale, upright
-from udclib.io.png import write_png
-from udclib.io.scenes import write_npy, write_radiance
 from udclib.io.tagging import profile_for_codes, tell_left_out
-from udclib.io.tiff import write_tiff
 from udclib.io.xmp import merge_extension
 from udclib.isp import Encoding
 
-
-@dataclasses.dataclass(frozen=True)
-class _Format:
-    suffixes: tuple[str, ...]
-    write: Callable[[Path, np.ndarray, Metadata, int], None]
-    bit_depths: tuple[int, ...]
-    has_alpha: bool = True
-    has_orientation: bool = True
-    #: Whether it has colour codes, and so the HLG and PQ curves.
-    has_codes: bool = False
-    has_iptc: bool = False
-
-
-_FORMATS = {
-    "PNG": _Format((".png",), write_png, (8, 16), has_codes=True),
-    "JPEG": _Format(
-        (".jpg", ".jpeg", ".jpe", ".jfif"), write_jpeg, (8,), has_alpha=False, has_iptc=True
-    ),
-    "TIFF": _Format((".tif", ".tiff"), write_tiff, (8, 16, 32), has_iptc=True),
-    "WEBP": _Format((".webp",), write_webp, (8,)),
-    "HEIC": _Format((".heic", ".heif", ".hif"), write_heic, (8, 16), has_codes=True),
-    "AVIF": _Format((".avif",), write_avif, (8, 16), has_codes=True),
-    "JXL": _Format((".jxl",), write_jxl, (8, 16, 32), has_codes=True),
-    "HDR": _Format((".hdr",), write_radiance, (32,), has_alpha=False, has_orientation=False),
-    "NPY": _Format((".npy",), write_npy, (8, 16, 32), has_orientation=False),
-}
-_BY_SUFFIX = {suffix: name for name, format in _FORMATS.items() for suffix in format.suffixes}
+_WRITERS = {name: format.write for name, format in FORMATS.items() if format.write}
+_BY_SUFFIX = {suffix: name for name in _WRITERS for suffix in FORMATS[name].suffixes}
 _QUALITY = 95
 _DTYPES = {8: np.uint8, 16: np.uint16, 32: np.float32}
 
@@ -70,10 +37,11 @@ def default_suffix(path: str | os.PathLike[str]) -> str:
     """The suffix for an input's result: that of its real format, or ``.png`` (as for raws)."""
     path = Path(path)
     try:
-        format = _FORMATS.get(sniff(path) or "", _FORMATS["PNG"])
+        name = sniff(path)
     except Exception:  # reading the file will name the cause
         return ".png"
-    return path.suffix if path.suffix.lower() in format.suffixes else format.suffixes[0]
+    suffixes = FORMATS[name if name in _WRITERS else "PNG"].suffixes
+    return path.suffix if path.suffix.lower() in suffixes else suffixes[0]
 
 
 def check_output(path: str | os.PathLike[str], like: Photo | RawImage | None = None) -> None:
@@ -83,20 +51,20 @@ def check_output(path: str | os.PathLike[str], like: Photo | RawImage | None = N
         raise UDCError(
             f"Cannot write {path}: its suffix must be one of {' '.join(OUTPUT_SUFFIXES)}"
         )
-    if suffix in _FORMATS["HEIC"].suffixes:
+    if suffix in FORMATS["HEIC"].suffixes:
         import_extra("pillow_heif", "heic")
     if not isinstance(like, Photo):
         return
     if suffix == ".dng":
         raise UDCError(f"Cannot write {path}: a DNG needs a raw input. Write a .png or .tif.")
     transparent = like.alpha is not None and like.alpha.min() < full_scale(like.alpha.dtype)
-    if transparent and not _FORMATS[_BY_SUFFIX[suffix]].has_alpha:
+    if transparent and not FORMATS[_BY_SUFFIX[suffix]].has_alpha:
         raise UDCError(
             f"Cannot write {path}: it would lose the transparency. Write a .png or .tif."
         )
 
 
-def _bit_depth(format: _Format, like: Photo | RawImage | None, asked: int | None) -> int:
+def _bit_depth(format: Format, like: Photo | RawImage | None, asked: int | None) -> int:
     if asked is not None:
         if asked not in format.bit_depths:
             raise UDCError(
@@ -104,11 +72,11 @@ def _bit_depth(format: _Format, like: Photo | RawImage | None, asked: int | None
             )
         return asked
     if isinstance(like, Photo):
-        if format is _FORMATS["JPEG"] and (like.format, like.bits) == ("JPEG", 12):
+        if format is FORMATS["JPEG"] and (like.format, like.bits) == ("JPEG", 12):
             return 16  # few programs open 12 bits, so only such a file's own result has them
         wanted = 32 if like.dtype.kind == "f" else 8 * like.dtype.itemsize
     else:
-        wanted = 32 if format is _FORMATS["NPY"] else 16 if like else 8
+        wanted = 32 if format is FORMATS["NPY"] else 16 if like else 8
     return min(format.bit_depths, key=lambda depth: abs(depth - wanted))
 
 
@@ -116,7 +84,7 @@ def _metadata(
     like: Photo | RawImage | None, name: str, encoding: Encoding | None, grey: bool
 ) -> Metadata:
     """What a file of the format ``name`` can say of ``like``, and what it leaves out."""
-    format = _FORMATS[name]
+    format = FORMATS[name]
     if isinstance(like, Photo):
         metadata = Metadata(**metadata_fields(like))
     else:
@@ -180,7 +148,7 @@ def write_image(
         raise UDCError(f"quality must be from 1 to 100, not {quality!r}.")
     check_size(pixels.shape[1], pixels.shape[0])
     refuse_existing(path, overwrite)
-    format, photo = _FORMATS[name], like if isinstance(like, Photo) else None
+    format, photo = FORMATS[name], like if isinstance(like, Photo) else None
     if photo and not format.has_alpha:
         photo = dataclasses.replace(photo, alpha=None)
     if photo and photo.peak_nits and photo.colour_codes and name != "HDR":
@@ -195,5 +163,5 @@ def write_image(
         quality = 100
     metadata = _metadata(like, name, encoding, samples.shape[2] < 3)
     with atomic_file(path) as draft:
-        format.write(draft, samples, metadata, quality)
+        _WRITERS[name](draft, samples, metadata, quality)
     tell_left_out(path, metadata.left_out)
