@@ -7,7 +7,8 @@ import tempfile
 from pathlib import Path
 
 EXTRAS = (
-    "onnx onnxruntime onnxscript pillow_heif sklearn tensorboard torchmetrics transformers triton"
+    "accelerate av gradio matplotlib onnx onnxruntime onnxscript pillow_heif sklearn tensorboard "
+    "timm torchmetrics torchvision transformers triton"
 )
 DEMO = f"""
 import sys

@@ -10,8 +10,10 @@ from tests.training import tiny
 from tests.training.test_data import task
 from tests.zoo import tiny as models
 from udclib import UDCError, load_pretrained
+from udclib.blocks import MGFN
 from udclib.panels import Dehazer
 from udclib.training import train
+from udclib.training.acceleration import compile_blocks
 from udclib.training.data.frames import Frame
 from udclib.training.data.simulated import SimulatedSource
 from udclib.training.tasks import TASKS, StageTask
@@ -83,3 +85,20 @@ def test_a_new_network_adds_nothing_and_its_head_sees_fine_detail(kind, monkeypa
     ours = detail_at_the_head()
     monkeypatch.setattr("udclib.training.model.start_as_correction", lambda net: net.zero_head())
     assert ours > 4 * detail_at_the_head()
+
+
+def test_a_stage_without_a_task_is_refused_by_name():
+    with pytest.raises(UDCError, match="stage 'core' cannot be trained"):
+        task(tiny.recipe(model={"network": "core"}))
+
+
+def test_compiling_reaches_subclasses_and_networks_without_our_blocks(monkeypatch):
+    class Mine(MGFN):
+        pass
+
+    compiled = []
+    monkeypatch.setattr(torch.nn.Module, "compile", lambda self, **_: compiled.append(self))
+    block, plain = Mine(4), torch.nn.Sequential(torch.nn.Conv2d(3, 3, 1))
+    compile_blocks(torch.nn.Sequential(plain, block))
+    compile_blocks(plain)
+    assert compiled == [block, plain]

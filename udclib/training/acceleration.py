@@ -2,7 +2,7 @@
 
 import ctypes
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 import torch
@@ -38,13 +38,21 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
-def compile_blocks(module: nn.Module) -> None:
-    """Compile the outermost blocks. Equal ones share their code, so depth costs no time."""
+def compile_blocks(network: nn.Module) -> None:
+    """Compile the outermost of our blocks or, if it has none, the whole network.
+
+    Equal blocks share their code, so depth costs no time.
+    """
+    for part in list(_outermost_blocks(network)) or [network]:
+        part.compile(dynamic=False)
+
+
+def _outermost_blocks(module: nn.Module) -> Iterator[nn.Module]:
     for child in module.children():
-        if type(child).__module__.startswith("udclib.blocks."):
-            child.compile(dynamic=False)
+        if any(kind.__module__.startswith("udclib.blocks.") for kind in type(child).__mro__):
+            yield child
         else:
-            compile_blocks(child)
+            yield from _outermost_blocks(child)
 
 
 def room_to_compile() -> AbstractContextManager[object]:

@@ -16,8 +16,9 @@ from udclib.training.schedule import Budget, learning_rate
 from udclib.training.tasks import Task
 
 _LOG_STEPS = 50  # reading the loss waits for the device, so it is read only this often
-_CLOCK_STEPS = 10  # the same for agreeing on the time with other processes
-_SETTLING_STEPS = 2  # these compile and fill the pools, and do not move a schedule in minutes
+_CLOCK_STEPS = 10  # agreeing on the time with other processes waits too
+# The first steps compile and load frames. A schedule in minutes does not count their time.
+_SETTLING_STEPS = 2
 
 
 def best_of(history: Sequence[Checkpoint]) -> Checkpoint:
@@ -117,7 +118,8 @@ class Run:
             weights = self.task.network.state_dict()
             self.best_weights = {key: value.to("cpu", copy=True) for key, value in weights.items()}
         if self.writes:
-            # A model never lies there without a state, which --resume would take for another's.
+            # At step 0 the state goes first: --resume refuses a folder with a model and no state.
+            # Later the model goes first, so that a state never names a best that was not saved.
             if is_best and step:
                 self.task.save(self.folder.path)
             best = {f"best.{key}": value for key, value in self.best_weights.items()}

@@ -30,8 +30,8 @@ def build_restorer(model: Model, inputs: Inputs) -> Restorer:
     residual = was_residual if model.residual is None else model.residual
     if residual and isinstance(network, SGSFormer):
         raise UDCError("model.residual is for DREUDC. SGSFormer adds its input by itself.")
-    corrects = isinstance(network, SGSFormer) or (residual and isinstance(network, DREUDC))
-    if corrects and start is None and inputs.network is None:
+    adds_to_base = isinstance(network, SGSFormer) or (residual and isinstance(network, DREUDC))
+    if adds_to_base and start is None and inputs.network is None:
         start_as_correction(cast(DREUDC | SGSFormer, network))
     elif residual and not was_residual and isinstance(network, DREUDC):
         network.zero_head()
@@ -84,9 +84,7 @@ def joint_terms(cards: Iterable[Card]) -> Card:
 
 def encoder_of(restorer: Restorer) -> DegradationEncoder:
     """The degradation encoder of a triplet run or of a conditioned DREUDC."""
-    network = restorer.network
-    encoder = network if isinstance(network, DegradationEncoder) else _own_encoder(network)
-    if encoder is None:
+    if (encoder := _own_encoder(restorer.network)) is None:
         raise UDCError("That checkpoint has no degradation encoder.")
     return encoder
 
@@ -112,10 +110,8 @@ def copy_weights(source: nn.Module, destination: nn.Module, key: str) -> None:
 
 
 def _own_encoder(network: nn.Module | None) -> DegradationEncoder | None:
-    match network:
-        case nn.Module(encoder=DegradationEncoder() as encoder):
-            return encoder
-    return None
+    parts = () if network is None else network.modules()
+    return next((part for part in parts if isinstance(part, DegradationEncoder)), None)
 
 
 def _build_network(

@@ -59,7 +59,7 @@ class Pairs(Source):
 
     :param path: With ``layout``, ``subset``, ``split``, ``cfa``, and for bare mosaics and dumps
         the keys from ``black_level`` to ``packing``: see ``open_pairs``.
-    :param second_subset: For the triplet stage, the same scenes through another panel.
+    :param second_subset: For the triplet loss, the same scenes through another panel.
     :param held_out: File stem to its first held-out column and the one after the last. Training
         never takes these pixels as targets; validation scores only them, in just these files
         unless ``only`` names others.
@@ -157,7 +157,7 @@ class Recipe:
     :param accumulate: Batches per step.
     :param crop: The side of a crop.
     :param checkpoints: How often in the run the model is validated and saved.
-    :param equalise: In the triplet stage, keep the encoder from going by colour and brightness. A
+    :param equalise: With the triplet loss, keep the encoder from going by colour and brightness. A
         third of the scenes get equal channel means, and in a third the panels exchange theirs.
     :param vgg_weights: A local file for the perceptual loss, in place of the download.
     """

@@ -82,14 +82,14 @@ def train(
     folder = working_folder(output, resume, overwrite)
     task, history = run_recipe(recipe, inputs, folder, processes, began, resume=resume, quiet=quiet)
     assert isinstance(task, FrameTask)
-    stays = folder.path == output
-    if not stays:
-        worse = processes.is_first and would_replace_a_better_start(task, output)
-        stays = processes.mean(float(worse)) > 0
-    if not stays and processes.is_first:
-        promote(folder.path, output, task.save)
+    place = folder.path
+    if place != output:  # the run has worked beside an earlier model
+        is_worse = processes.is_first and would_replace_a_better_start(task, output)
+        if not processes.mean(float(is_worse)):  # the others learn what the first has found
+            if processes.is_first:
+                promote(place, output, task.save)
+            place = output
     processes.wait()
-    place = folder.path if stays else output
     return TrainingResult(task.model.to("cpu"), best_of(history), history, place)
 
 

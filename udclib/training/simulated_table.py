@@ -19,7 +19,7 @@ class Simulated(Source):
     """``[[simulated]]``: clean photos, degraded as whole frames. A pair of numbers is a range.
 
     :param panels: Profiles, panel files or ``"random"``. Each frame draws one of them, and a panel
-        from its family. The triplet stage draws two.
+        from its family. The triplet loss draws two.
     :param photos: Folders of clean photos and HDR panoramas.
     :param frame: Height and width. By default the panel's own, or else 512 x 512.
     :param panel_scale: Replaces the ``scale`` of a range of panels, so that a small frame can stand

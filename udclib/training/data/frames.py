@@ -24,7 +24,7 @@ class Frame:
     """Two aligned images, each C x H x W on the training device.
 
     :param prepared: The result of ``Restorer.prepare``.
-    :param target: The ground truth, with NaN where it must not be used. In the triplet stage it is
+    :param target: The ground truth, with NaN where it must not be used. For the triplet loss it is
         the same scene through the other panel, prepared too.
     :param usable: Where the target is not NaN, if it is anywhere: H x W, on the host.
     :param spots: Rows and columns (N x 2, on the host) of places that matter most, such as lamps.
@@ -54,7 +54,7 @@ def prepare_capture(restorer: Restorer, pair: Pair) -> Tensor:
 
 @torch.no_grad()
 def make_frame(restorer: Restorer, pair: Pair, second: Pair | None = None) -> Frame:
-    """Prepare a pair, or for the triplet stage the captures of two pairs."""
+    """Prepare a pair, or for the triplet loss the captures of two pairs."""
     pair = pair.in_order(restorer.domain.cfa)
     prepared, mask = prepare_capture(restorer, pair), pair.mask
     target = pair.in_domain(restorer.domain)[1]

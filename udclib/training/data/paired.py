@@ -16,7 +16,7 @@ from udclib.zoo import Restorer
 class PairedSource:
     """The pairs of one data set, in a shuffled order.
 
-    :param second: The same scenes through another panel, for the triplet stage.
+    :param second: The same scenes through another panel, for the triplet loss.
     :param validating: Whether the held-out columns are the only ones used, or the only ones not.
     """
 

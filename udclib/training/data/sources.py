@@ -85,7 +85,7 @@ class Sources:
         if self.views == 2:
             if table.second_subset is None or table.held_out or table.masks:
                 raise UDCError(
-                    "For the triplet stage, [[pairs]] needs second_subset, the other panel, and "
+                    "For the triplet loss, [[pairs]] needs second_subset, the other panel, and "
                     "takes neither held_out nor masks."
                 )
             second = self._open(table, table.second_subset).only(pairs.names).select(chosen)

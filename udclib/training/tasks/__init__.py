@@ -11,7 +11,7 @@ from udclib.training.tasks.encoder import EncoderTask
 from udclib.training.tasks.flare import FlareTask
 from udclib.training.tasks.restorer import RestorerTask
 from udclib.training.tasks.stage import StageTask
-from udclib.zoo import NETWORKS, Restorer
+from udclib.zoo import NETWORKS, STAGES, Restorer
 from udclib.zoo.checkpoint import describe
 
 __all__ = ["TASKS", "FrameTask", "RestorerTask", "StageTask", "Task", "make_task"]
@@ -31,6 +31,8 @@ def make_task(recipe: Recipe, inputs: Inputs, device: torch.device) -> Task:
         return RestorerTask(recipe, inputs, device)
     if name is None and start is not None:
         name = part_name(inputs.model(start))
+    elif name in STAGES and name not in TASKS:
+        raise UDCError(f"The stage '{name}' cannot be trained: it has no entry in TASKS.")
     elif name not in NETWORKS | TASKS:
         known = ", ".join(NETWORKS | TASKS)
         raise UDCError(f"[model] needs a start, or a network: one of {known}, not {name}.")

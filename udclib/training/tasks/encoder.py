@@ -1,4 +1,4 @@
-"""DREUDC's first stage: an encoder learns to tell panels apart."""
+"""The first half of DREUDC's training: an encoder learns to tell panels apart."""
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from udclib.training.tasks.base import FrameTask
 from udclib.zoo import Restorer
 from udclib.zoo.loading import usual_domain
 
-_NO_VALIDATION = "The triplet stage has no validation. Judge it with udclib tsne."
+_NO_VALIDATION = "The triplet loss has no validation. Judge it with udclib tsne."
 
 
 class EncoderTask(FrameTask):
