@@ -91,6 +91,12 @@ def test_a_changed_frame_keeps_most_of_the_gain(name, hot_pixels):
     assert full > 5 and gain(change(capture), change(truth), model) >= 0.85 * full
 
 
+def test_fitting_a_binned_frame_and_fitting_it_back_hardly_blurs_it():
+    clear = Panel(torch.ones(3, 1, 1), encoding="linear", frame_size=SIZE)
+    binned = CHANGES["binned"](simulated()[1])
+    assert (restore(binned, clear, frame="resized") - binned).square().mean() < 1e-4
+
+
 @pytest.mark.parametrize("size", [(192, 256), (256, 192), (200, 200), (151, 333), (384, 200)])
 def test_a_true_crop_stays_a_crop(size):
     capture, _, model = simulated()

@@ -95,6 +95,8 @@ class Framing:
         assert measured is not None
         (top, left), (height, width) = self.corner, self.window
         margins = left, measured[1] - width - left, top, measured[0] - height - top
+        if self.scale > 1:  # enlarging and shrinking back both blur, so sharpen by as much
+            light = 2 * light - _resized(_resized(light, self.window), light.shape[-2:])
         light = _resized(light, self.window)
         return F.pad(light, margins, mode="replicate") if any(margins) else light.contiguous()
 
