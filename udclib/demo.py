@@ -21,9 +21,10 @@ def make_demo(output: Path, overwrite: bool = False) -> tuple[float, float]:
     """Write a before-and-after picture. Returns the PSNR of both, against the photo."""
     from skimage.data import astronaut  # NASA, public domain; it is inside scikit-image's wheel
 
-    photo, domain = io.to_tensor(io.from_array(astronaut()).pixels), isp.PAPER_DOMAIN
+    scene = _with_lamps(isp.decode(io.to_tensor(io.from_array(astronaut()).pixels), "srgb"))
+    photo, domain = isp.encode(scene.clamp(0, 1), "srgb"), isp.PAPER_DOMAIN
     mosaic = simulate(
-        isp.decode(photo, "srgb"),
+        scene,
         load_family(PANEL).typical(),
         cfa=domain.cfa,
         white_balance=domain.white_balance,
@@ -38,6 +39,14 @@ def make_demo(output: Path, overwrite: bool = False) -> tuple[float, float]:
     halves = map(_captioned, map(io.from_tensor, images), captions)
     io.write_image(output, np.hstack(list(halves)), overwrite=overwrite)
     return before, after
+
+
+def _with_lamps(scene: torch.Tensor) -> torch.Tensor:
+    """The scene, a little dimmer, with a bulb and a tube that are far brighter than white."""
+    rows, columns = torch.arange(scene.shape[2])[:, None], torch.arange(scene.shape[3])
+    bulb = (4.5 - torch.hypot(rows - 70.0, columns - 55.0)).clamp(0, 1)
+    tube = ((rows - 400).abs() < 3) & ((columns - 440).abs() < 30)
+    return 0.6 * scene + 250 * bulb + 50 * tube
 
 
 def unused_name() -> Path:
