@@ -148,6 +148,7 @@ def _example(model: Restorer, batch: int, height: int, width: int) -> dict[str, 
     generator = torch.Generator().manual_seed(0)
     coarse = 0.05 + 0.6 * torch.rand(batch, 3, 5, 5, generator=generator)
     scene = F.interpolate(coarse, size, mode="bilinear")
+    scene[..., 4:8, 4:8] = 0.96  # a lamp, without which a flare stage does nothing
     x = model.domain.capture(scene + 0.04 * torch.rand(scene.shape, generator=generator))
     return {"mosaic" if is_raw else "image": x} | ({"guide": scene} if model.guided else {})
 
