@@ -21,6 +21,7 @@ from udclib.panels import Dehazer
 from udclib.panels.inverse.flare import FlareRemover
 from udclib.training import load_recipe
 from udclib.training.initialisation import start_as_correction
+from udclib.training.run_folder import FORMAT_VERSION, Checkpoint, Header, RunFolder
 from udclib.zoo import STAGES, Card
 
 PAIRS = pairs_through(NOISY)
@@ -70,6 +71,17 @@ def test_an_interrupted_run_leaves_no_model_keeps_the_terms_and_goes_on(monkeypa
     assert_same_weights(load_pretrained("out"), adapt(PAIRS, "whole", start=restricted()).model)
     assert load_pretrained("out").card.sources[0].terms == "Research only"
     assert not Path("out/candidate").exists()
+
+
+def test_the_whole_plan_is_the_same_run_once_it_has_been_stored(calibration):
+    """The plan has integers where a stored recipe is read back with floats."""
+    recipe, _ = plan_training(calibration, restricted(), [], 1, on_gpu=False)
+    folder = RunFolder(Path("out"))
+    folder.save({}, Header(FORMAT_VERSION, recipe, recipe.batch, (Checkpoint(0, 0.0, 0.0),)))
+    stored = folder.load()[1]
+    assert recipe.simulated and folder.continued(stored, recipe, recipe.batch) == recipe
+    with pytest.raises(UDCError, match="other settings: simulated"):
+        folder.continued(stored, replace(recipe, simulated=()), recipe.batch)
 
 
 def test_a_model_adapted_onto_itself_only_gets_better(monkeypatch):

@@ -93,7 +93,7 @@ class RunFolder:
         changed = [
             key
             for key, value in vars(stored.recipe).items()
-            if key not in _FREE_KEYS and _text(value) != _text(vars(recipe)[key])
+            if key not in _FREE_KEYS and _plain(value) != _plain(vars(recipe)[key])
         ]
         if stored.crops_per_step != crops_per_step:
             changed.append(f"batch x accumulate x processes (it was {stored.crops_per_step})")
@@ -132,5 +132,6 @@ class RunFolder:
             self._writer.close()
 
 
-def _text(value: object) -> str:
-    return json.dumps(value, default=vars, sort_keys=True)
+def _plain(value: object) -> object:
+    """As JSON gives it back, so that a tuple equals its list, and 1 equals 1.0."""
+    return json.loads(json.dumps(value, default=vars))
