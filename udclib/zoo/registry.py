@@ -14,8 +14,8 @@ from udclib.panels.inverse.precompensation import CoreRemover, PatternRemover, V
 NETWORKS: dict[str, Any] = {
     "dreudc": DREUDC,
     "sgsformer": SGSFormer,
-    "encoder": DegradationEncoder,
-    "dehazer": Dehazer,
+    "encoder": DegradationEncoder,  # what a run with the triplet loss stores
+    "dehazer": Dehazer,  # checkpoints of format 1 stored a dehazer's run as a network
 }
 
 #: The whole-frame stages, by name.
