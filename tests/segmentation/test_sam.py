@@ -107,3 +107,5 @@ def test_an_existing_folder_is_refused_before_any_work(tmp_path):
     (tmp_path / "notes.txt").touch()
     with pytest.raises(UDCError, match="exists"):
         finetune_sam([], tmp_path)
+    with pytest.raises(UDCError, match="Cannot write"):
+        finetune_sam([], tmp_path / "notes.txt" / "sam")

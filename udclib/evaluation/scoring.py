@@ -11,9 +11,9 @@ from udclib.errors import UDCError
 from udclib.evaluation.metrics import SSIM_RADIUS, as_comparable, psnr, ssim_map
 from udclib.evaluation.perceptual import DISTS, LPIPS
 from udclib.evaluation.protocols import Protocol, as_protocol
+from udclib.kernels.strips import row_slices
 
 METRICS = ("psnr", "ssim", "lpips", "dists")
-_STRIP_PIXELS = 1 << 17  # SSIM's twelve maps of a strip stay in the processor's cache
 
 
 class Scorer:
@@ -110,9 +110,9 @@ def with_matched_gain(image: Tensor, truth: Tensor, mask: Tensor | None) -> Tens
 
 def _ssim_in_strips(image: Tensor, truth: Tensor, mask: Tensor | None, data_range: float) -> Tensor:
     reach, (height, width) = 2 * SSIM_RADIUS, image.shape[2:]
-    rows, sums = max(4 * reach, _STRIP_PIXELS // width), []
-    for top in range(0, max(height - reach, 1), rows):
-        strip = ..., slice(top, top + rows + reach), slice(None)
+    sums = []
+    for rows in row_slices(max(height - reach, 1), width, multiple=4 * reach):
+        strip = ..., slice(rows.start, rows.stop + reach), slice(None)
         values = ssim_map(image[strip], truth[strip], data_range)[0]
         if mask is not None:
             outside = F.max_pool2d((~mask[strip]).float()[None], (reach + 1, 1), 1)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from udclib.atomic import atomic_file, refuse_existing
+from udclib.atomic import atomic_file, check_writable
 from udclib.errors import UDCError
 from udclib.messages import progress_bar
 from udclib.segmentation.sam import SAM, stock_network
@@ -56,7 +56,7 @@ def finetune_sam(
     :param validation: Pairs to measure on and not to train on. Each target is prompted with the
         point that gave it, and scored by the best of the model's three candidates.
     """
-    refuse_existing(output, overwrite)
+    check_writable(output, overwrite, folder=True)
     if steps < 1 or not learning_rate > 0:
         raise UDCError("The steps and the learning rate must be above 0.")
     network = SamNetwork(segmenter.model, torch.device(device))

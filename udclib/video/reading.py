@@ -47,9 +47,10 @@ class Clip:
             self.time_base: Fraction = stream.time_base or Fraction(1, 1000)
             self.rate: Fraction = stream.average_rate or stream.guessed_rate or Fraction(30)
             self._scan(file, stream)
+        self._like: av.VideoFrame | None = None
         with closing(self.frames()) as frames:
             #: All frames are given in the size and format of this one.
-            self.first = next(frames)
+            self.first = self._like = next(frames)
 
     def open(self) -> InputContainer:
         """The file, open for reading."""
@@ -170,7 +171,7 @@ class Clip:
 
     def _conformed(self, frame: av.VideoFrame) -> av.VideoFrame:
         """Planar, and like the first frame: a recorded call changes its size as it goes."""
-        like = getattr(self, "first", frame)
+        like = frame if self._like is None else self._like
         name, bits = like.format.name, colour.bit_depth(like)
         if not _PLANAR.fullmatch(name):
             name = "yuv444p" if bits <= 8 else "yuv444p10le"
