@@ -23,5 +23,6 @@ def chart(
 
     if not (sides := re.fullmatch(r"(\d{1,5})[xX](\d{1,5})", size)):
         raise UDCError(f"The size must be WIDTHxHEIGHT, such as 1920x1080, not {size}.")
-    write_image(output, make_chart(int(sides[1]), int(sides[2]), number), overwrite=overwrite)
+    pixels = make_chart(int(sides[1]), int(sides[2]), number) / 255
+    write_image(output, pixels, bit_depth=8, overwrite=overwrite)
     print(f"Wrote {output}. Let it fill the camera's frame, in a dark room.")

@@ -14,7 +14,7 @@ from udclib.panels.bending import Bending, extend
 from udclib.panels.convolution import convolve
 from udclib.panels.detail import Detail
 from udclib.panels.noise import Noise
-from udclib.panels.panel_format import Crosstalk, write_fields
+from udclib.panels.panel_format import USUAL_MISFIT, Crosstalk, write_fields
 from udclib.panels.patterns import Patterns
 from udclib.panels.veil import Spread, Veil, with_wings
 
@@ -55,6 +55,8 @@ class Panel:
             ``surround`` as the veil does.
         follows_noise: Pre-compensation measures each frame's noise, and smooths more where there
             is more than ``noise``.
+        misfit: How far off the core's response may be, against its gain. The larger it is, the
+            less pre-compensation sharpens.
     """
 
     core: Tensor
@@ -72,6 +74,7 @@ class Panel:
     white_balance: tuple[float, float, float] = (1.0, 1.0, 1.0)
     filter_reach: int | None = None
     follows_noise: bool = False
+    misfit: float = USUAL_MISFIT
 
     def __post_init__(self) -> None:
         shape = tuple(self.core.shape)

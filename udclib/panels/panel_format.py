@@ -22,6 +22,7 @@ from udclib.schema import Range, parse
 
 FORMAT_VERSION = 2
 MAX_FILE_BYTES = 64 * 2**20
+USUAL_MISFIT = 0.02
 _HEADER_KEY = "udclib_panel"
 
 Side = Annotated[int, Range(1, 32768)]
@@ -63,6 +64,7 @@ class _Settings:
     # Since format 2. Their defaults are what format 1 did.
     filter_reach: Annotated[int, Range(0, 1024)] | None = None
     follows_noise: bool = False
+    misfit: Annotated[float, Range(0, 1)] = USUAL_MISFIT
 
 
 _PLAIN_FIELDS = [f.name for f in fields(_Settings) if f.name not in ("format_version", "veil_cell")]

@@ -16,7 +16,7 @@ from udclib.panels.calibration.geometry_fit import with_geometry
 from udclib.panels.calibration.lamp_fit import fit_to_lamps, has_flare, near_lamps
 from udclib.panels.calibration.movement import find_movement
 from udclib.panels.calibration.pattern_fit import fit_patterns, with_hot_pixels
-from udclib.panels.calibration.spectra import fit_detail, fit_noise, sample_noise
+from udclib.panels.calibration.spectra import fit_detail, fit_misfit, fit_noise, sample_noise
 from udclib.panels.enlarging import enlarge
 from udclib.panels.panel import Panel, add_levels
 from udclib.panels.patterns import Patterns
@@ -30,7 +30,7 @@ _VEIL_TERMS = 20
 _TO_THE_CORE = 0.85
 _CLEARLY_BETTER = 0.85  # of the misfit, before the references' exposure or tone is changed
 # How fast the tents widen, and the samples that they are fitted to.
-_ROUGH, _COARSE, _FINE = (1.0, 4000), (0.8, 16_000), (0.45, 20_000)
+_ROUGH, _COARSE, _FINE = (1.0, 4000), (0.8, 16_000), (0.55, 20_000)
 
 
 class RoughFit:
@@ -80,32 +80,36 @@ def fit_optics(frames: Sequence[Frame], rough: RoughFit) -> tuple[Panel, list[Fr
     )
 
 
-def finish(panel: Panel, frames: Sequence[Frame]) -> tuple[Panel, list[Tensor], list[Tensor]]:
+def finish(
+    panel: Panel, frames: Sequence[Frame], regraded: bool
+) -> tuple[Panel, list[Tensor], list[Tensor]]:
     """Add the fixed patterns, the noise and the detail.
 
     Also return each predicted capture, and each frame's pixels in which something moved.
+    ``regraded`` references are too uncertain to show more patterns than shading and hot pixels.
     """
-    lit = [
-        Frame(add_levels(f.capture, panel.offset, -1), panel.blur(f.scene), f.weight)
-        for f in frames
-    ]
     flare = [near_lamps(frame) for frame in frames]
-    moved = [m & ~near for m, near in zip(find_movement(lit, panel.patterns), flare, strict=True)]
-    for index, frame in enumerate(lit):
-        quiet = frame.weight * ~(moved[index] | flare[index])
-        if quiet.sum() > 0.2 * frame.weight.sum():
-            lit[index] = replace(frame, weight=quiet)
-    frames = [replace(frame, weight=still.weight) for frame, still in zip(frames, lit, strict=True)]
-    if panel.patterns is not None:
-        patterns = fit_patterns(lit, panel.patterns.flat, with_field=not has_flare(frames))
+    lit = [
+        Frame(add_levels(f.capture, panel.offset, -1), panel.blur(f.scene), f.weight).without(near)
+        for f, near in zip(frames, flare, strict=True)
+    ]
+    if (patterns := panel.patterns) is not None:
+        if not regraded:
+            patterns = fit_patterns(lit, patterns.flat, with_field=not has_flare(frames))
         lit = [replace(frame, scene=patterns.apply(frame.scene)) for frame in lit]
-        panel = replace(panel, patterns=with_hot_pixels(patterns, lit))
+        patterns = with_hot_pixels(patterns, lit)
+        for frame in lit:
+            frame.scene[0, :, *patterns.hot_positions.long().T] += patterns.hot_levels.T
+        panel = replace(panel, patterns=patterns)
+    moved = [find_movement(frame) & ~near for frame, near in zip(lit, flare, strict=True)]
     predicted = [add_levels(frame.scene, panel.offset) for frame in lit]
-    if (found := panel.patterns) is not None:
-        for image in predicted:
-            image[0, :, *found.hot_positions.long().T] += found.hot_levels.T
-    samples = sample_noise([replace(f, scene=p) for f, p in zip(frames, predicted, strict=True)])
-    return replace(panel, noise=fit_noise(samples), detail=fit_detail(frames)), predicted, moved
+    frames = [f.without(a | b) for f, a, b in zip(frames, moved, flare, strict=True)]
+    frames_predicted = [replace(f, scene=p) for f, p in zip(frames, predicted, strict=True)]
+    noise, detail = fit_noise(sample_noise(frames_predicted)), fit_detail(frames)
+    # New scenes fit worse than these did.
+    misfit = 2 * fit_misfit(frames_predicted, noise, detail, float(panel.core.sum()) / 3)
+    misfit = min(max(misfit, panel.misfit), 1.0)
+    return replace(panel, noise=noise, detail=detail, misfit=misfit), predicted, moved
 
 
 def _fit_coarsely(

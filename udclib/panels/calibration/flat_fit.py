@@ -1,7 +1,7 @@
-"""Fit the flat map: shading, and bands down the columns or along the rows.
+"""Fit what smooth shading leaves of the flat map: patches, and bands along columns or rows.
 
 Two halves of the frames are fitted apart, and each part is trusted as far as they agree on it.
-A frame's ``scene`` is here the capture that the PSF alone predicts.
+A frame's ``scene`` is here the capture that the PSF and that shading predict.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,6 @@
 """A pair in linear light, and the averaging that every fit needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -31,6 +31,11 @@ class Frame:
         lamps = None if self.lamps is None else shrink(self.lamps, factor)
         images = (shrink(image, factor) for image in (self.capture, self.scene))
         return Frame(*images, (shrink(self.weight, factor) > 1 - 1e-5).float(), lamps)
+
+    def without(self, pixels: Tensor) -> "Frame":
+        """The frame with ``pixels`` (H x W, boolean) left out, unless too few would remain."""
+        weight = self.weight * ~pixels
+        return replace(self, weight=weight) if weight.sum() > 0.2 * self.weight.sum() else self
 
     def green(self) -> "Frame":
         """That colour alone."""

@@ -21,6 +21,7 @@ from udclib.panels.calibration.frames import (
     smooth,
     without_haze,
 )
+from udclib.panels.calibration.movement import find_movement
 from udclib.panels.enlarging import enlarge as enlarge_to
 from udclib.panels.patterns import Patterns, local_contrast
 
@@ -37,7 +38,8 @@ def fit_patterns(frames: Sequence[Frame], shading: Tensor, with_field: bool) -> 
     size, patterns = frames[0].size, Patterns.of_shading(shading)
     if with_field:
         gain = enlarge_to(shading[None], size)
-        field = _fit_field([replace(frame, scene=gain * frame.scene) for frame in frames])
+        shaded = (replace(frame, scene=gain * frame.scene) for frame in frames)
+        field = _fit_field([frame.without(find_movement(frame)) for frame in shaded])
         patterns = replace(patterns, field=field)
     frames = [replace(frame, scene=patterns.apply(frame.scene)) for frame in frames]
     stray = _find_stray_light(frames)

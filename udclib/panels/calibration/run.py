@@ -25,6 +25,7 @@ from udclib.panels.calibration.preparation import (
 )
 from udclib.panels.calibration.result import Calibration
 from udclib.panels.calibration.spectra import sample_noise
+from udclib.panels.capture.chart import shows_chart
 from udclib.panels.inverse.precompensation import Precompensation
 
 _SHOWN_RESIDUALS = 2
@@ -66,7 +67,7 @@ def calibrate(
         panel, frames, regraded = fit.fit_optics(frames, rough)
         _require_light(panel.transmittance)
         advance(5)
-        panel, predictions, moved = fit.finish(panel, frames)
+        panel, predictions, moved = fit.finish(panel, frames, regraded)
         advance(2)
 
         names = f"{len(used)} pair{'s' * (len(used) > 1)}"
@@ -89,8 +90,10 @@ def calibrate(
         def score(images: Callable[[Frame], tuple[Tensor, Tensor]], of: Sequence[Frame]) -> float:
             return _psnr(map(images, of), held, panel.encoding)
 
+        # Later photos do not end in the dark around a monitor, as these charts do.
+        of_charts = panel.surround and all(shows_chart(frame.scene) for frame in frames)
         return Calibration(
-            panel,
+            replace(panel, surround=None, bend=0.0) if of_charts else panel,
             score(lambda f: (f.scene, f.capture), predicted),
             score(lambda f: (f.scene, f.scene + panel.noise.on_rgb(f.scene, noise)), predicted),
             score(lambda f: (f.capture, f.scene), frames),

@@ -64,9 +64,9 @@ def fit_noise(samples: Sequence[NoiseSample]) -> Noise:
 
 
 def fit_detail(frames: Sequence[Frame]) -> Detail:
-    """The scenes' spectrum, averaged over all directions."""
+    """The scenes' spectrum, averaged over all directions, without what is above white."""
     side = min(_DETAIL_TILE, *(min(frame.size) // 2 for frame in frames))
-    tiles = _tiles([(frame.scene, frame.weight) for frame in frames], side)
+    tiles = _tiles([(frame.scene, frame.weight) for frame in frames], side).clamp(max=1)
     if not len(tiles):
         return Detail()
     power = (OPPONENTS @ _cross_spectrum(tiles) @ OPPONENTS.T).diagonal(0, 2, 3).clamp(1e-11, 1e3)
@@ -78,6 +78,26 @@ def fit_detail(frames: Sequence[Frame]) -> Detail:
     brightness, first, second = (rings.T @ power.flatten(0, 1)).T
     colour = (first + second) / 2
     return Detail(tuple(brightness.tolist()), tuple(colour.tolist()), max(tiles.mean().item(), 0))
+
+
+def fit_misfit(frames: Sequence[Frame], noise: Noise, detail: Detail, gain: float) -> float:
+    """The error of the predictions (each ``scene``) in fine detail that noise does not explain.
+
+    It is measured at an eighth of a cycle a pixel, against the detail that a clear panel of
+    this ``gain`` would pass.
+    """
+    residuals = _tiles([(f.capture - f.scene, f.weight) for f in frames], NOISE_TILE)
+    level = torch.stack([frame.scene.mean((0, 2, 3)) for frame in frames]).mean(0)
+    ring = (radial_frequencies(NOISE_TILE) - 1 / 8).abs() < 0.02
+    found, expected = (
+        OPPONENTS[0] @ spectrum[ring].mean(0) @ OPPONENTS[0]
+        for spectrum in (
+            _cross_spectrum(residuals[:: len(residuals) // 4000 + 1]),
+            noise.spectrum(level, NOISE_TILE),
+        )
+    )
+    signal = gain**2 * detail.brightness[FREQUENCIES.index(1 / 8)]
+    return float(((found - 2 * expected).clamp(min=0) / signal).sqrt())
 
 
 def _tiles(images: Sequence[tuple[Tensor, Tensor]], side: int) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 # Standard deviations of the logarithms: of the colours' mean, and of each colour from it.
 _LEVEL, _NEIGHBOURS, _OPPOSITE, _MIRRORED = (4.0, 1.0), (0.7, 0.25), (0.25, 0.15), (0.7, 0.5)
 _FALL_OFF = 2.6  # the power of the distance
-_STEPS = 8
+_STEPS, _SETTLED = 8, 10  # at most; the gain in twice the log-probability at which they end
 
 
 class Tents:
@@ -93,7 +93,7 @@ class Tents:
                 if (gained := before - cost(moved, prior)) > 0:
                     state = moved
                     break
-            if gained < 3:
+            if gained < _SETTLED:
                 break
         return values(state)[:, :count], state[:, count:]
 

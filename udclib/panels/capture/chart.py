@@ -1,6 +1,9 @@
 """A target to show on a monitor, which leaves no part of a calibration open."""
 
 import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
 
 from udclib.errors import UDCError
 
@@ -15,6 +18,7 @@ _FIELDS = np.array(
         [0.5, 1.0, 0.3, 0.1, 0.0, 1.0, 0.3],
     ]
 )
+_RECOGNISED = 0.75  # the correlation with the fields
 _WHITE = 0.85  # in linear light: room for the reference's exposure
 
 
@@ -52,3 +56,11 @@ def make_chart(width: int = 1920, height: int = 1080, number: int = 1) -> np.nda
         chart[y : y + round(4 * unit), x : x + round(4 * unit)] = 255
     chart = (chart * _WHITE ** (1 / 2.2)).round().astype(np.uint8)
     return chart if number % 2 else chart[::-1, ::-1].copy()
+
+
+def shows_chart(scene: Tensor) -> bool:
+    """Whether linear light, 1 x 3 x H x W, is a chart that roughly fills the frame."""
+    fields = torch.from_numpy(_FIELDS if scene.shape[3] >= scene.shape[2] else _FIELDS.T.copy())
+    seen = F.adaptive_avg_pool2d(scene.mean(1), (len(fields), fields.shape[1])).flatten()
+    turned = [fields.flip(axes).flatten() for axes in ((), (0,), (1,), (0, 1))]
+    return bool(torch.corrcoef(torch.stack([seen, *turned]))[0, 1:].max() > _RECOGNISED)

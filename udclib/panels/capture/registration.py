@@ -24,8 +24,9 @@ from udclib.panels.capture.alignment import (
 )
 
 _SIDES = (320, 1024, 1024)  # of the thumbnails in each round, at most
-_TILE, _TILES = 48, 120
+_TILE, _TILES = 48, 100
 _LEAST_TILES, _LEAST_CORRELATION = 8, 0.4
+_SETTLED = 0.25  # pixels of a thumbnail; a step falls short by a small share of itself
 _SIFT_SIDE = 640
 
 
@@ -76,7 +77,10 @@ def match(lq: Tensor, hq: Tensor, name: str, allowed: Tensor | None = None) -> M
         for side in _SIDES:
             views = _views(capture, reference, seen, homography, side)
             if found := _match_tiles(*views, homography):
+                step = np.abs(project(homography, found.places) - found.targets).mean()
                 matches, homography = found, found.homography()
+                if side == _SIDES[-1] and step < _SETTLED * views[3]:
+                    break
             elif side == _SIDES[0] and likeness(*views[:3]) < MIN_LIKENESS:
                 break
         best = max(best, likeness(*_views(capture, reference, seen, homography, 640)[:3]))

@@ -12,8 +12,7 @@ from udclib.panels.noise import ROUNDING_VARIANCE
 from udclib.panels.panel import Panel
 
 _GRID = 128
-_MISFIT = 0.02  # the error that the core's response is assumed to have, against its gain
-_NOISE_LEFT_TO_FILTER = 0.35  # where denoising follows, which spares detail better
+_NOISE_LEFT_TO_FILTER = 0.3  # where denoising follows, which spares detail better
 _MAX_TAPS = 600
 _TAP_COST = 1e-6  # the share of the energy that a tap must add
 _BLOCK = 4
@@ -36,7 +35,7 @@ def design_filter(panel: Panel) -> Tensor:
     noise = panel.noise.spectrum(panel.detail.level * panel.transmittance, _GRID)
     noise = (noise + ROUNDING_VARIANCE * torch.eye(3)) / (gain[:, None] * gain)
     noise = noise * (_NOISE_LEFT_TO_FILTER if panel.follows_noise else 1)
-    misfit = _MISFIT**2 * scene.diagonal(0, 2, 3).diag_embed()
+    misfit = panel.misfit**2 * scene.diagonal(0, 2, 3).diag_embed()
     mixing = panel.mix(torch.eye(3).double()[..., None, None])[..., 0, 0].T
     transfer = response[..., None] * mixing
     shared = scene.to(torch.cdouble) @ transfer.mH  # between the scene and its capture

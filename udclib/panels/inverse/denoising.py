@@ -17,7 +17,8 @@ from udclib.panels.noise import ROUNDING_VARIANCE
 from udclib.panels.panel import Panel
 
 _OCTAVES = 5
-_STRENGTH = 2.0  # an octave is halved where its power is this many times its noise's
+_STRENGTH = 1.7  # an octave is halved where its power is this many times its noise's
+_TRUST = 0.8  # the power to which a measured gain is taken, since grain and texture add to it
 _SAMPLE_SIDE = 256
 _BLOCK = 8  # of the finest octave's 2 x 2 means, in which noise is measured
 
@@ -37,7 +38,10 @@ def noise_by_octave(panel: Panel, taps: Tensor) -> Tensor:
     bands, _ = _split(apply_filter(torch.cat([shot, dark]), taps))
     lit, unlit = torch.stack([band.square().mean((2, 3)) for band in bands], 1)
     direct = (panel.core.sum() / panel.transmittance.sum()).clamp(0, 1)
-    return torch.stack([lit * direct, lit * (1 - direct), unlit + 1e-10], -1)
+    variances = torch.stack([lit * direct, lit * (1 - direct), unlit + 1e-10], -1)
+    # Taking a strong veil away leaves errors of its own, in all but the finest octave.
+    variances[1:] *= 1 + 1.2 * (1 - direct) ** 2
+    return variances
 
 
 def remove_noise(image: Tensor, variances: Tensor) -> Tensor:
@@ -71,14 +75,14 @@ def _noise_gain(power: Tensor, expected: Tensor) -> Tensor:
     for width in (1.5, 0.7, 0.5, 0.5, 0.5):
         mode = (logs * weights).sum((2, 3), True) / weights.sum((2, 3), True)
         weights = noisy * (torch.exp(-0.5 * ((logs - mode + width**2 / 2) / width) ** 2) + 1e-9)
-    return mode.exp()
+    return (_TRUST * mode).exp()
 
 
 def _split(image: Tensor) -> tuple[list[Tensor], Tensor]:
     """A Laplacian pyramid of brightness and colour differences, finest first, and what is left."""
     bands, rest = [], _mixed(image, OPPONENTS)
     for _ in range(_OCTAVES):
-        coarse = _halved(rest)
+        coarse = _reduced(rest)
         bands.append(rest - enlarge(coarse, rest.shape[2:]))
         rest = coarse
     return bands, rest
@@ -90,6 +94,13 @@ def _mixed(image: Tensor, matrix: Tensor) -> Tensor:
 
 def _halved(image: Tensor) -> Tensor:
     return F.avg_pool2d(F.pad(image, (0, 1, 0, 1), mode="replicate"), 2)
+
+
+def _reduced(image: Tensor) -> Tensor:
+    """`_halved` with the weights 1, 3, 3, 1, which alias less."""
+    taps = image.new_tensor([1, 3, 3, 1]) / 8
+    kernel = torch.outer(taps, taps).expand(3, 1, 4, 4)
+    return F.conv2d(F.pad(image, (1, 2, 1, 2), mode="replicate"), kernel, stride=2, groups=3)
 
 
 def _smoothed(image: Tensor) -> Tensor:
