@@ -19,7 +19,7 @@ def rows() -> Iterator[Row]:
     for name, view in (("a", scene), ("b", scene.flip(1, 2, 3))):
         pairs.append(Pair(name, *(image[0] for image in simulate_pair(view, panel))))
     calibrate = partial(udclib.calibrate, pairs, progress=False)
-    yield compare("calibrate, both encodings", "2 x 2 MP", calibrate, {}, warm_up=False)
+    yield compare("calibrate, encoding unknown", "2 x 2 MP", calibrate, {}, warm_up=False)
 
     for name in ("toled", "poled"):
         model = udclib.load_pretrained(f"dreudc-{name}")

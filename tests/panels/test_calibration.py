@@ -118,7 +118,7 @@ def test_unusable_pairs_are_refused(change, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "stem", "floor"), [("toled", "walnuts", 31), ("poled", "pipes", 27.5)]
+    ("name", "stem", "floor"), [("toled", "walnuts", 31), ("poled", "pipes", 28.7)]
 )
 def test_the_profiles_restore_the_real_validation_strips(real_data, name, stem, floor):
     pair = open_pairs(real_data / "pairs" / name).only([stem])[0]
@@ -148,7 +148,7 @@ def test_calibrating_the_real_pairs_reaches_the_floor(real_data):
     mask[:, 1280:1792] = False
     panel = calibrate([fox, replace(pipes, mask=mask)]).panel
     assert (
-        psnr(restore(pipes.lq[None], panel)[..., 1280:1792], pipes.hq[None, ..., 1280:1792]) > 27.5
+        psnr(restore(pipes.lq[None], panel)[..., 1280:1792], pipes.hq[None, ..., 1280:1792]) > 28.6
     )
 
 

@@ -34,7 +34,7 @@ _FIXED = 1e-6  # the spread of what is not to be fitted
 _OUTSIDE_SECTORS, _OUTSIDE_SPREAD = 12, 0.3
 _PEAK_SPREAD = 0.003
 _MAX_LAMPS = 12  # in each frame
-_LEVEL_WEIGHT = 0.1  # errors of the model are smooth, so differences say more than levels do
+_LEVEL_WEIGHT = 0.03  # errors of the model are smooth, so differences say more than levels do
 _ALIKE_SAMPLES = 9  # neighbours share their errors: this many count as one
 
 

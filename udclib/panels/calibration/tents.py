@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 # Standard deviations of the logarithms: of the colours' mean, and of each colour from it.
-_LEVEL, _NEIGHBOURS, _OPPOSITE, _MIRRORED = (4.0, 1.0), (0.7, 0.25), (0.25, 0.15), (0.7, 0.5)
+_LEVEL, _NEIGHBOURS, _OPPOSITE, _MIRRORED = (4.0, 2.0), (0.7, 0.6), (0.25, 0.2), (0.7, 0.5)
 _FALL_OFF = 2.6  # the power of the distance
 _STEPS, _SETTLED = 8, 10  # at most; the gain in twice the log-probability at which they end
 

@@ -16,7 +16,7 @@ from udclib.panels.inverse.deblurring import apply_filter
 from udclib.panels.noise import ROUNDING_VARIANCE
 from udclib.panels.panel import Panel
 
-_OCTAVES = 5
+_OCTAVES = 6
 _STRENGTH = 1.7  # an octave is halved where its power is this many times its noise's
 _TRUST = 0.8  # the power to which a measured gain is taken, since grain and texture add to it
 _SAMPLE_SIDE = 256
