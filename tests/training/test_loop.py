@@ -171,10 +171,10 @@ def test_two_stages_and_the_tsne_picture(capsys):
         pairs=None,
         simulated__0__panels=list(panels),
         simulated__0__reuse=8,
-        steps=40,
-        batch=4,
+        steps=100,
+        batch=8,
         equalise=True,
-        optimizer__rate=0.02,
+        optimizer__rate=0.01,
     )
     result = train(stage1, "encoder", objects=panels)
     assert result.history[-1].loss < 0.5  # chance is 2
