@@ -66,14 +66,14 @@ class Broad:
 class BroadFit:
     """Frames in cells of ``cell`` pixels. Their values are means over ``shrunk`` pixels already.
 
-    :param mixed: For scenes that have been through the core: their crosstalk columns.
+    :param blurred: The scenes have been through the crosstalk and the core. Both then stay: fine
+        detail tells the core's sum better, and in small cells false colour passes for crosstalk.
     """
 
     def __init__(
-        self, frames: Sequence[Frame], cell: int, shrunk: int = 1, mixed: Tensor | None = None
+        self, frames: Sequence[Frame], cell: int, shrunk: int = 1, blurred: bool = False
     ) -> None:
-        self.cell, self._frames, self._knows_peak = cell, frames, mixed is not None
-        self._mixed = 0.0 if mixed is None else mixed
+        self.cell, self._frames, self._blurred = cell, frames, blurred
         self._factor = cell // shrunk
         self._cells = [frame.shrunk(self._factor) for frame in frames]
         self._lamp_areas = [_lamp_areas(cells) for cells in self._cells]
@@ -130,7 +130,8 @@ class BroadFit:
         # Black is nearly always at zero, and charts cannot tell: it takes evidence to move it.
         spreads[:, OFFSET] += state.camera[:, OFFSET].abs().mean() * torch.tensor([[0.7], [0.3]])
         camera = state.camera.double()
-        if self._knows_peak:  # fine detail tells it better than cells can
+        if self._blurred:
+            spreads[:, CROSSTALK] = _FIXED
             peak = tents.count // 2
             total[:, peak, peak] += total[:, -1, -1] / count * _ALIKE_SAMPLES / _PEAK_SPREAD**2
         found = tents.solve(total, count / _ALIKE_SAMPLES, masses, camera, spreads)
@@ -204,7 +205,7 @@ class BroadFit:
         if cells.lamps is not None:
             scene = scene + (state.lamps[index].T[: len(areas), :, None, None] * lamps).sum(0)
         others = torch.cat([scene.roll(-turn, 1) - scene for turn in (1, 2)])
-        shares = (state.camera[:, CROSSTALK] - self._mixed).T[..., None, None]
+        shares = state.camera[:, CROSSTALK].T[..., None, None]
         return scene + (shares * others).sum(0), torch.cat([others, tones]), lamps
 
     def _moments(

@@ -71,13 +71,11 @@ def fit_optics(frames: Sequence[Frame], rough: RoughFit) -> tuple[Panel, list[Fr
     del plain
 
     sharp = [Frame(f.capture, panel.through_core(panel.mix(f.scene)), f.weight) for f in frames]
-    fine = BroadFit(sharp, _finest_cell(frames), mixed=state.camera[:, CROSSTALK])
+    fine = BroadFit(sharp, _finest_cell(frames), blurred=True)
+    state.camera[:, CROSSTALK] = 0
     final = fine.improve(fine.start(replace(state, fits_gains=False, fits_tone=False)), *_FINE)
-    return (
-        replace(_panel(final, panel.core, size), encoding=rough.encoding),
-        frames,
-        state.fits_gains,
-    )
+    panel = replace(_panel(final, core, size), crosstalk=panel.crosstalk, encoding=rough.encoding)
+    return panel, frames, state.fits_gains
 
 
 def finish(
