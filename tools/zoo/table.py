@@ -42,7 +42,13 @@ OPEN_IMAGES = (
     Source("60 portraits", "CC0"),
     Source("26 HDR panoramas from Poly Haven", "CC0"),
 )
-FIGURE = Source("Two crops of a figure, for the profiles (Oh et al., ECCV 2024)", "non-commercial")
+PHONE_SOURCES = (
+    *OPEN_IMAGES,
+    Source("28 Z Fold 3 pairs of UDC-SIT (Ahn et al., NeurIPS 2023)", "CC BY-NC-SA 4.0"),
+    Source("Two Axon 20 photos (Feng et al., CVPR 2023)", "non-commercial"),
+    Source("Two crops of a figure (Oh et al., ECCV 2024)", "non-commercial"),
+)
+AXON20_PSF = Source("The axon20 PSF, from SYNTH (Feng et al., CVPR 2021)", "research only")
 PHONE_LIMITS = (
     "It was trained briefly, and has not converged.",
     "It keeps the capture's exposure and white balance.",
@@ -112,12 +118,7 @@ TABLE = {
         Card(
             "A flare stage, a dehazer and DREUDC, for the ZTE Axon 20 and 30.",
             TERMS,
-            (
-                *OPEN_IMAGES,
-                Source("The axon20 PSF, from SYNTH (Feng et al., CVPR 2021)", "research only"),
-                Source("Two Axon 20 photos (Feng et al., CVPR 2023)", "non-commercial"),
-                FIGURE,
-            ),
+            (*PHONE_SOURCES, AXON20_PSF),
             limits=(
                 "It was trained on simulated captures. Of the Axon 30 itself, only one 128 x 128 "
                 "crop stands behind it.",
@@ -134,11 +135,7 @@ TABLE = {
         Card(
             "A flare stage, a dehazer and DREUDC, for the Galaxy Z Fold 3.",
             TERMS,
-            (
-                *OPEN_IMAGES,
-                Source("28 pairs of UDC-SIT (Ahn et al., NeurIPS 2023)", "CC BY-NC-SA 4.0"),
-                FIGURE,
-            ),
+            PHONE_SOURCES,
             limits=(
                 "Its real pairs are shrunk to 319 x 446. Much of its gain there is from undoing "
                 "that rig's dark corners, which it does at that size only.",

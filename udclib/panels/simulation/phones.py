@@ -33,16 +33,13 @@ _AXON30 = PanelRange(
     shot=(4e-6, 2e-3),
 )
 # The measured PSF holds a glow of its own, so less is left for the veil.
-_AXON20 = ProfileRange(
-    **vars(_AXON30)
-    | {
-        "scale": (0.75, 1.4),
-        "blur": (0.1, 1.0),
-        "scattered": (0.2, 0.55),
-        "glow_weight": (0.0, 0.5),
-        "haze_weight": (0.1, 0.6),
-    },
-    profile="axon20",
+_AXON20 = replace(
+    ProfileRange(**vars(_AXON30), profile="axon20"),
+    scale=(0.75, 1.4),
+    blur=(0.1, 1.0),
+    scattered=(0.2, 0.55),
+    glow_weight=(0.0, 0.5),
+    haze_weight=(0.1, 0.6),
 )
 
 _ZFOLD3 = PanelRange(
