@@ -105,7 +105,7 @@ def adapt(
     with ThreadPoolExecutor() as threads:
         clean = list(threads.map(lambda path: Scenes.load([path]), paths))
 
-    listed = as_pairs(pairs, mask, cfa)
+    listed = as_pairs(pairs, mask, cfa, aligned=False)
     calibration = calibrate(listed, encoding=encoding, progress=not quiet)
     identity = fingerprint(calibration.pairs, origin, [path.name for path in paths], on_gpu)
     work, panel = open_workplace(folder / CANDIDATE, identity, calibration.panel, overwrite)

@@ -45,6 +45,7 @@ def adapt(
     result = adaptation.adapt(
         datasets.open_pairs(
             pairs,
+            aligned=False,
             **raw.raw_options(
                 cfa, black_level, white_level, size, bit_depth, packing, white_balance
             ),

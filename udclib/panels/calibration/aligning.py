@@ -93,7 +93,9 @@ def _sharpness(pair: Pair) -> float:
     smoothed = [local_mean(both, weight, sigma) for sigma in (1.5, side / factor / 10)]
     mean = (smoothed[1] * weight).sum((2, 3), True) / (weight.sum() + 1e-9)
     fine, broad = ((band * weight).flatten(1) for band in (both - smoothed[0], smoothed[1] - mean))
-    if F.cosine_similarity(*broad, 0) < 0.9:  # an even scene: shading is all its broad contrast
+    if (
+        F.cosine_similarity(broad[0], broad[1], 0) < 0.9
+    ):  # an even scene: shading is all its broad contrast
         broad = mean.flatten(1)
     return float(
         fine[0]

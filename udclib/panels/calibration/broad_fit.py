@@ -34,8 +34,8 @@ _FIXED = 1e-6  # the spread of what is not to be fitted
 _OUTSIDE_SECTORS, _OUTSIDE_SPREAD = 12, 0.3
 _PEAK_SPREAD = 0.003
 _MAX_LAMPS = 12  # in each frame
-_LEVEL_WEIGHT = 0.03  # errors of the model are smooth, so differences say more than levels do
-_ALIKE_SAMPLES = 9  # neighbours share their errors: this many count as one
+_LEVEL_WEIGHT = 0.1  # errors of the model are smooth, so differences say more than levels do
+_ALIKE_SAMPLES = 7  # neighbours share their errors: this many count as one
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ class BroadFit:
                 knots = [
                     state.camera[:, TONE][torch.arange(3)[:, None, None], below + n] for n in (0, 1)
                 ]
-                scene = scene * (1 + torch.lerp(*knots, places - below)).clamp(min=0)
+                scene = scene * (1 + torch.lerp(knots[0], knots[1], places - below)).clamp(min=0)
             if state.fits_gains:
                 scene = scene * state.gains[index].exp()[:, None, None]
             if lamps is not None:

@@ -96,8 +96,9 @@ def finish(
             patterns = fit_patterns(lit, patterns.flat, with_field=not has_flare(frames))
         lit = [replace(frame, scene=patterns.apply(frame.scene)) for frame in lit]
         patterns = with_hot_pixels(patterns, lit)
+        rows, columns = patterns.hot_positions.long().T
         for frame in lit:
-            frame.scene[0, :, *patterns.hot_positions.long().T] += patterns.hot_levels.T
+            frame.scene[0, :, rows, columns] += patterns.hot_levels.T
         panel = replace(panel, patterns=patterns)
     moved = [find_movement(frame) & ~near for frame, near in zip(lit, flare, strict=True)]
     predicted = [add_levels(frame.scene, panel.offset) for frame in lit]
@@ -128,8 +129,8 @@ def _fit_coarsely(
     fit = BroadFit(rough.thumbnails, rough.cell, rough.shrunk)
     start = fit.start()
     tint = start.kernel.sum((1, 2), keepdim=True)
-    coloured = {"camera": state.camera.repeat(3, 1), "gains": state.gains.repeat(1, 3)}
-    state = fit.start(replace(state, kernel=state.kernel * tint / tint[1], **coloured))
+    state = replace(state, camera=state.camera.repeat(3, 1), gains=state.gains.repeat(1, 3))
+    state = fit.start(replace(state, kernel=state.kernel * tint / tint[1]))
     for _ in range(4 if any(frame.lamps is not None for frame in frames) else 2):
         state = fit.improve(state, *_COARSE)
 

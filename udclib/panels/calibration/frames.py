@@ -29,8 +29,8 @@ class Frame:
     def shrunk(self, factor: int) -> "Frame":
         """The means over blocks. A block is fitted only if all of its pixels are."""
         lamps = None if self.lamps is None else shrink(self.lamps, factor)
-        images = (shrink(image, factor) for image in (self.capture, self.scene))
-        return Frame(*images, (shrink(self.weight, factor) > 1 - 1e-5).float(), lamps)
+        capture, scene = (shrink(image, factor) for image in (self.capture, self.scene))
+        return Frame(capture, scene, (shrink(self.weight, factor) > 1 - 1e-5).float(), lamps)
 
     def without(self, pixels: Tensor) -> "Frame":
         """The frame with ``pixels`` (H x W, boolean) left out, unless too few would remain."""

@@ -41,7 +41,8 @@ def fit_to_lamps(frames: Sequence[Frame], panel: Panel) -> tuple[Tensor, list[Fr
     result = list(frames)
     for index, window in windows:
         scene = result[index].scene.clone()
-        scene[0, :, *window.place] = frames[index].scene[0, :, *window.place] * window.factors()
+        area = (..., *window.place)
+        scene[area] = frames[index].scene[area] * window.factors()
         result[index] = replace(result[index], scene=scene)
     return wings.value(), result
 
@@ -75,7 +76,7 @@ def _brightest_places(frames: Sequence[Frame], side: int) -> list[tuple[int, sli
         light * (smooth(shrink(f.weight, _CELL)[0, 0], 3) > 0.1)
         for light, f in zip(maps, frames, strict=True)
     ]
-    places = []
+    places: list[tuple[int, slice, slice]] = []
     for index in sorted(range(len(frames)), key=lambda index: -maps[index].sum()) * _WINDOWS:
         if len(places) == _WINDOWS or not maps[index].any():
             continue
@@ -88,9 +89,8 @@ def _brightest_places(frames: Sequence[Frame], side: int) -> list[tuple[int, sli
         rows, columns = (
             slice(a, min(a + side, n)) for a, n in zip(starts, frames[index].size, strict=True)
         )
-        covered = maps[index][
-            *(slice(s.start // _CELL, -(-s.stop // _CELL)) for s in (rows, columns))
-        ]
+        down, along = (slice(s.start // _CELL, -(-s.stop // _CELL)) for s in (rows, columns))
+        covered = maps[index][down, along]
         if covered.sum() > 1 or all(index != place[0] for place in places):
             places.append((index, rows, columns))
         covered.zero_()
@@ -103,10 +103,10 @@ class _Window:
     def __init__(self, frame: Frame, panel: Panel, rows: slice, columns: slice) -> None:
         self.place, self._radius = (rows, columns), panel.core.shape[-1] // 2
         reach = self._radius, self._radius
-        wider = [slice(part.start, part.stop + 2 * self._radius) for part in self.place]
+        down, along = (slice(part.start, part.stop + 2 * self._radius) for part in self.place)
         mixed = panel.mix(frame.scene)
         self._haze = (panel.blur(frame.scene) - panel.through_core(mixed))[0, :, rows, columns]
-        self._scene = continued(mixed, reach, panel.surround)[0, :, *wider].contiguous()
+        self._scene = continued(mixed, reach, panel.surround)[0, :, down, along].contiguous()
         self._grid = [fast_length(side) for side in self._scene.shape[1:]]
         capture, self._weight = (
             frame.capture[0, :, rows, columns],
@@ -116,7 +116,7 @@ class _Window:
         self._target = 1 - self._knee / (capture.clamp(min=0) + self._knee)
 
         lamps = torch.zeros_like(frame.scene) if frame.lamps is None else frame.lamps
-        clipped = continued(lamps, reach, panel.surround)[0, :, *wider] > 0
+        clipped = continued(lamps, reach, panel.surround)[0, :, down, along] > 0
         self._unknown = (clipped | (self._scene > _BRIGHT)).flatten().nonzero()[:, 0]
         self._levels = self._scene.flatten()[self._unknown]
         # What is not clipped is known to about a step of 8 bits in the reinhard encoding.

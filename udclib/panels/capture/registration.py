@@ -163,7 +163,7 @@ def _guesses(capture: Tensor, reference: Tensor, seen: Tensor) -> Iterator[np.nd
             return
         points.append(project(_enlargement(factor), sift.positions[:, ::-1]))
         descriptors.append(sift.descriptors)
-    pairs = feature.match_descriptors(*descriptors, max_ratio=0.85)
+    pairs = feature.match_descriptors(descriptors[0], descriptors[1], max_ratio=0.85)
     if found := _consensus(points[0][pairs[:, 0]], points[1][pairs[:, 1]], 2.0 * factor):
         yield found.homography()
 

@@ -69,7 +69,7 @@ def mtf(panel: Panel) -> Tensor:
 
     def response(lines: Tensor, step: int) -> Tensor:
         places = (torch.arange(lines.shape[1]) - lines.shape[1] // 2) * step
-        return lines.cfloat() @ torch.exp(-2j * torch.pi * places[:, None] * FREQUENCIES)
+        return lines.to(torch.cfloat) @ torch.exp(-2j * torch.pi * places[:, None] * FREQUENCIES)
 
     curves = []
     for summed in (1, 2):
