@@ -138,6 +138,32 @@ def test_what_cannot_be_told_is_said_and_does_no_harm(caplog):
     assert "cannot tell" in caplog.text and "--frame" in caplog.text
 
 
+@pytest.mark.parametrize("is_shrunk", [False, True])
+def test_a_frame_too_small_to_tell_a_crop_from_a_shrunk_one_is_not_restored(is_shrunk, caplog):
+    capture, _, model = simulated()
+    small = F.avg_pool2d(capture, 8) if is_shrunk else capture[..., 100:148, 200:264]
+    assert torch.equal(restore(small, model), small)
+    assert "cut or shrunk" in caplog.text
+    assert not torch.equal(restore(small, model, frame="resized" if is_shrunk else "crop"), small)
+    raw, mosaic = Restorer(None, tiny.PSEUDO_RAW, model.stages), isp.mosaic(small, "RGGB")
+    developed = restore(mosaic, raw, cfa="RGGB", strength=0)
+    assert torch.equal(restore(mosaic, raw, cfa="RGGB"), developed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("panel", "scene"), [("toled", "walnuts"), ("poled", "pipes")])
+def test_real_crops_and_shrunk_frames_of_one_shape_are_told_apart(real_data, panel, scene):
+    files = (real_data / "pairs" / panel / side / f"{scene}.png" for side in ("LQ", "HQ"))
+    pair, model = [io.to_tensor(io.read_image(f).pixels) for f in files], load_pretrained(panel)
+    for top, left in ((0, 0), (300, 600), (480, 960), (900, 1500)):
+        crops = [x[..., top : top + 64, left : left + 128] for x in pair]
+        assert gain(*crops, model) in (0, gain(*crops, model, frame="crop"))
+    full = gain(*pair, model)
+    for factor in (2, 3, 4, 16):
+        shrunk = [(F.avg_pool2d(x, factor) * 255).round() / 255 for x in pair]
+        assert gain(*shrunk, model) >= (0.85 * full if factor <= 4 else 0), factor
+
+
 @pytest.mark.parametrize("orientation", EXIF_TURNS)
 def test_the_tag_tells_which_way_a_frame_was_turned(orientation, tmp_path):
     model, exif = tiny.panel_alone(), Image.Exif()

@@ -84,6 +84,8 @@ class Engine:
         encoding = self.encoding_of(photo)
         plain = Runner(Restorer(None, Domain("rgb", encoding)), HOST)
         framings = self._framings_of(photo, name, encoding) if run else AS_IT_IS
+        if not framings:
+            return self._restore_photo(photo, name, None)
         pixels = conversion.restore_photo(photo, run or plain, encoding, gain, framings)
         if run and strength < 1:
             pixels.lerp_(conversion.restore_photo(photo, plain, encoding, gain), 1 - strength)
@@ -97,6 +99,8 @@ class Engine:
         encoding = self.options.encoding or plain.model.domain.encoding
         domain = (run or plain).model.domain
         framings = self._framings_of(raw, name, "linear") if run else AS_IT_IS
+        if not framings:
+            return self._restore_raw(raw, name, None, for_dng)
         restored, sensor = conversion.restore_raw(raw, run or plain, gain, framings), None
         if for_dng:
             sensor = (to_tensor(raw.pixels) * gain).clamp_(0, 1)
@@ -125,7 +129,12 @@ class Engine:
         cfa = image.cfa if isinstance(image, RawImage) else None
         framings = choose_framings(x, encoding, cfa, panel, image.orientation, self.options.frame)
         measured = f"{panel.frame_size[1]} x {panel.frame_size[0]}"
-        if len(framings) > 1:
+        if not framings:
+            tell(
+                f"{name}: cannot tell whether it was cut or shrunk from the panel's frame of "
+                f"{measured}, so it is not restored. State --frame crop or --frame resized."
+            )
+        elif len(framings) > 1:
             tell(
                 f"{name}: cannot tell how it relates to the panel's frame of {measured}, so it "
                 f"gets the mean of: {'; '.join(map(str, framings))}. State one with --frame."

@@ -1,5 +1,6 @@
 """Working out a frame's framing from its size, its tag and its picture."""
 
+import math
 from dataclasses import replace
 
 from torch import Tensor
@@ -12,6 +13,7 @@ from udclib.pipeline.framing import EXIF_TURNS, TURNS, Framing, Size, Turn, pars
 _FEW = 0.02  # the share of a side that counts as a few rows or columns
 _MIN_SHARE = 0.5  # of the measured frame, that a change of aspect ratio keeps
 _MAX_SCALE = 16
+_MAX_MIXED_SCALE = 2  # beyond it, a crop and a shrunk frame are each harmed by the other's result
 _CAMERA_ASPECTS = (1, 4 / 3, 3 / 2, 16 / 9, 19.5 / 9, 20 / 9)
 _SURE_MATCH = 6.5  # standard deviations; the best of 10,000 wrong places reaches 4.5
 
@@ -26,6 +28,8 @@ def choose_framings(
     image: Tensor, encoding: Encoding, cfa: CFA | None, panel: Panel, orientation: int, stated: str
 ) -> list[Framing]:
     """The framing of ``image``, 1 x C x H x W; or, if that cannot be told, all that are likely.
+
+    The list is empty if it could as well be a crop as a much shrunk frame.
 
     :param orientation: Its EXIF tag.
     :param stated: The value of ``frame=``.
@@ -58,7 +62,10 @@ def choose_framings(
     ranked = sorted(costs, key=costs.__getitem__)
     if size == measured:
         return ranked[:1]
-    return [framing for framing in ranked[:4] if costs[framing] <= costs[ranked[0]] + _TIE]
+    likely = [framing for framing in ranked if costs[framing] <= costs[ranked[0]] + _TIE]
+    if any(f.window is None for f in likely) and any(f.scale > _MAX_MIXED_SCALE for f in likely):
+        return []
+    return likely[:4]
 
 
 def locate(image: Tensor, panel: Panel, stated: str = "auto") -> Framing | None:
@@ -141,5 +148,7 @@ def _unlikeliness(
     if turn.swapped:
         cost = _COST_OF_TURN * (turn != tagged if tagged and tagged.swapped else turn.is_mirrored)
         cost += _COST_OF_TURN * (replace(framing, turn=Turn()) in among)
+    # The smaller a frame, the less its aspect ratio says: at the limit, a crop is as likely.
+    cost += _COST_OF_CROP * max(math.log(framing.scale, _MAX_SCALE), 0)
     is_usual = framing.scale == 1 or _is_nearly_all(window, measured) or _has_aspect(window, 16 / 9)
     return cost + _COST_OF_RESIZED_CUT * (not is_usual)
