@@ -4,11 +4,12 @@ import tempfile
 
 import typer
 
+from tools.zoo_index import write_index
 from udclib.errors import UDCError
 from udclib.zoo import publish
 from udclib.zoo.config import WEIGHTS_FILE
 from udclib.zoo.hub import Access, download
-from udclib.zoo.index import HubEntry, packaged_folder, read_index, write_index
+from udclib.zoo.index import HubEntry, packaged_folder, read_index
 
 
 def publish_zoo(owner: str, overwrite: bool = False) -> None:

@@ -18,6 +18,7 @@ from tools.zoo.jobs import minutes_for, plan_jobs
 from tools.zoo.parcels import read_parcel, write_parcel
 from tools.zoo.recogniser.task import FILE, accuracy_on_held_out
 from tools.zoo.shelf import Caps, Shelf
+from tools.zoo_index import write_index
 from udclib import UDCError, list_pretrained, load_pretrained, restore
 from udclib.training import load_recipe
 from udclib.training.inputs import Inputs
@@ -64,7 +65,7 @@ def tiny_zoo(tmp_path, monkeypatch):
     monkeypatch.setattr(table, "RECIPES", tmp_path)
     monkeypatch.setattr(index, "ZOO_FOLDER", tmp_path / "package")
     monkeypatch.setattr(stored_outputs, "FOLDER", tmp_path / "outputs")
-    index.write_index({})
+    write_index({})
 
     def new_scene(data, model):
         pair = tiny.pair(7)

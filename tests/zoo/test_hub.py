@@ -8,6 +8,7 @@ from huggingface_hub import ModelCard, constants
 from tests.zoo import tiny
 from tests.zoo.hub_server import TOKEN, Hub, Repo
 from tools.publish_zoo import publish_zoo
+from tools.zoo_index import write_index
 from udclib import UDCError, list_pretrained, load_pretrained
 from udclib.cli import main
 from udclib.zoo import Card, index, model_card, publish
@@ -125,7 +126,7 @@ def test_a_mistyped_local_path_is_not_sent_to_the_hub(hub, tmp_path):
 def test_publishing_the_zoo_pins_commits_in_the_index(hub, tmp_path, monkeypatch):
     monkeypatch.setattr(index, "ZOO_FOLDER", tmp_path / "zoo")
     monkeypatch.setenv("HF_TOKEN", TOKEN)
-    index.write_index({"one": None, "two": None})
+    write_index({"one": None, "two": None})
     tiny.phone().save(index.packaged_folder("one"))
     tiny.pseudo_raw().save(index.packaged_folder("two"))
     publish_zoo("me")

@@ -11,6 +11,7 @@ from tools.zoo import stored_outputs
 from tools.zoo.recogniser.task import FILE, accuracy_on_held_out
 from tools.zoo.scores import measure
 from tools.zoo.table import TABLE
+from tools.zoo_index import write_index
 from udclib.atomic import atomic_file
 from udclib.errors import UDCError
 from udclib.zoo import Card, Restorer, index, load_pretrained
@@ -41,7 +42,7 @@ def accept_checkpoint(name: str, trained: Path, data: Path, force: bool) -> bool
     models[kept].save(packaged, half=True, overwrite=True)
     if kept == "new":
         stored_outputs.store(name, load_pretrained(packaged))
-        index.write_index(index.read_index() | {name: None})
+        write_index(index.read_index() | {name: None})
     return kept == "new"
 
 

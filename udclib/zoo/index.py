@@ -1,10 +1,9 @@
 """The zoo's index: its names, and where each one's weights are."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from udclib.atomic import atomic_file
 from udclib.schema import parse
 
 #: Holds ``index.json`` and ``weights/<name>/``.
@@ -29,12 +28,6 @@ def read_index() -> dict[str, HubEntry | None]:
     """Each name with its place on the Hub, or ``None`` if its weights are in the package."""
     path = ZOO_FOLDER / "index.json"
     return parse(_Index, json.loads(path.read_bytes()), str(path)).models
-
-
-def write_index(models: dict[str, HubEntry | None]) -> None:
-    """Replace the index."""
-    with atomic_file(ZOO_FOLDER / "index.json") as draft:
-        draft.write_bytes(json.dumps(asdict(_Index(1, models)), indent=2).encode() + b"\n")
 
 
 def packaged_folder(name: str) -> Path:
