@@ -44,7 +44,11 @@ class Domain:
             raise UDCError(f"white_balance must be three positive gains, not {self.white_balance}.")
 
     def develop(self, x: Tensor) -> Tensor:
-        """A model's input to B x 3 x H x W in its RGB output space: not restored, not clipped."""
+        """A model's input to B x 3 x H x W in its RGB output space: not restored, not clipped.
+
+        This is the paper's order, on which the networks are trained: Malvar's filter, which mixes
+        the colours, and then the gains. ``isp.develop`` balances and clips first, as a camera does.
+        """
         if self.kind == "rgb":
             return x
         rgb = demosaic(x, check_cfa(self.cfa))

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from udclib import isp
+from udclib.kernels.strips import row_slices
 from udclib.schema import Range
 
 Level = Annotated[float, Range(0, 1)]
 #: What rounding to 8 bits adds to the variance.
 ROUNDING_VARIANCE = 1 / 12 / 255**2
-_BAND_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ class Noise:
         self, signal: Tensor, cfa: isp.CFA, clip: float, generator: torch.Generator | None
     ) -> Tensor:
         # Bands of even height keep the Bayer phase, and spare a CPU full-size temporaries.
-        rows = 2 * max(_BAND_VALUES // signal[:, :, 0].numel(), 1)
-        bands = signal.split(rows, 2) if signal.is_cpu else (signal,)
+        cuts = row_slices(signal.shape[2], signal[:, :1, 0].numel(), multiple=2)
+        bands = [signal[:, :, rows] for rows in cuts] if signal.is_cpu else [signal]
         variances = (isp.mosaic(self.variance(band.clamp(max=clip)), cfa) for band in bands)
         spread = torch.cat([variance.sqrt() for variance in variances], 2)
         device = spread.device if generator is None else generator.device
