@@ -10,7 +10,7 @@ from udclib.adaptation.plan import choose_domain, plan_training
 from udclib.cli import main
 from udclib.datasets import Pair
 from udclib.evaluation import psnr
-from udclib.isp import encode, mosaic
+from udclib.isp import Domain, encode, mosaic
 from udclib.panels import Noise, simulate, simulate_pair
 from udclib.zoo import Card, Restorer, Source
 
@@ -93,6 +93,35 @@ def test_bad_options_are_refused_before_any_work(options, message, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UDCError, match=message):
         adapt("missing", "out", **{"start": tiny.phone()} | options)
+
+
+def own_network(bias=0.0):
+    layer = torch.nn.Conv2d(3, 3, 3, padding=1)
+    torch.nn.init.zeros_(layer.weight)
+    torch.nn.init.constant_(layer.bias, bias)
+    return layer
+
+
+def test_a_users_own_network_that_does_harm_is_left_out(tmp_path):
+    start = Restorer(own_network(0.3), Domain("rgb"), residual=True)
+    result = adapt(pairs_through(KNOWN), tmp_path, minutes=0.01, start=start, encoding="linear")
+    assert result.psnr == result.precompensation_psnr and load_pretrained(tmp_path).network is None
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("hundred_steps")
+def test_the_command_trains_a_users_own_network(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_folder(tmp_path / "pairs", pairs_through(NOISY))
+    Restorer(own_network(0.01), Domain("rgb"), residual=True).save("start")
+    name = f"{__name__}:own_network"
+    with pytest.raises(SystemExit, match="0"):
+        main(f"adapt pairs -o out --minutes 30 --start start --network {name}".split())
+    assert f"-m out --network {name}" in capsys.readouterr().out
+    capture = simulate(scene(5), NOISY, generator=torch.Generator().manual_seed(1))
+    models = load_pretrained("out", network=name), "out/measured.panel"
+    trained, plain = (psnr(restore(capture, model), scene(5)) for model in models)
+    assert trained > plain
 
 
 @pytest.fixture

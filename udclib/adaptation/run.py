@@ -89,8 +89,9 @@ def adapt(
 
     :param minutes: The time for everything. Calibration finishes even if it takes longer.
     :param photos: A folder of clean photos to simulate, beside the pairs' own ground truth.
-    :param start: The DREUDC or SGSFormer to fine-tune. One that already fits the panel is
-        continued. ``None`` or ``"none"`` starts from nothing, and inherits no licence terms.
+    :param start: The model to fine-tune, which may hold a network of your own. One that already
+        fits the panel is continued. ``None`` or ``"none"`` starts from nothing, and inherits no
+        licence terms.
     :param resume: Go on with an interrupted run that had ``overwrite``, without giving that again.
     :param overwrite: Replace the model in ``output``, unless it is the start and scores higher.
     :param quiet: Show no progress.
@@ -129,14 +130,16 @@ def adapt(
     before, floor = (score(Restorer(None, domain, stages)) for stages in ((), plain.stages))
     scoring = time.monotonic() - scoring_began
     # The plain model's network adds nothing yet, so it scores what its stages do.
-    psnr, model = max([(floor, plain), *((score(m), m) for m in continued)], key=lambda e: e[0])
+    ranked = sorted([(floor, plain), *((score(m), m) for m in continued)], key=lambda e: -e[0])
+    psnr, model = ranked[0]
     if model is not plain:
         tell(f"The start fits this panel already ({psnr:.2f} dB), so its training is continued.")
-    model.card, steps = _card(origin), 0
+    trainee = next(each for _, each in ranked if each.network is not None)
+    trainee.card, steps = _card(origin), 0
 
     seconds = deadline - time.monotonic() - 2 * scoring - 4
     if begun or seconds > _SHORTEST_TRAINING + 10 * scoring:
-        recipe, objects = plan_training(calibration, model, clean, max(seconds, 1) / 60, on_gpu)
+        recipe, objects = plan_training(calibration, trainee, clean, max(seconds, 1) / 60, on_gpu)
         if origin is None:  # it has nothing to forget
             recipe = replace(recipe, optimizer=replace(recipe.optimizer, rate=_NEW_NETWORK_RATE))
         inputs, now = Inputs(objects=objects), time.monotonic()

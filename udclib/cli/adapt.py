@@ -8,6 +8,7 @@ import typer
 
 from udclib.cli import raw_options as raw
 from udclib.cli.calibrate import Mask, PairEncoding, PairsFolder
+from udclib.cli.model_options import Network
 
 
 def adapt(
@@ -27,6 +28,7 @@ def adapt(
     start: Annotated[
         str, typer.Option(help="The checkpoint to fine-tune, or none.")
     ] = "dreudc-blind",
+    network: Network = None,
     device: Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 and so on.")] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on after an interruption, as a plain rerun does.")
@@ -35,7 +37,7 @@ def adapt(
 ) -> None:
     """Make a model for your own panel from a few pairs."""
     began = time.monotonic()
-    from udclib import adaptation, datasets
+    from udclib import adaptation, datasets, load_pretrained
     from udclib.adaptation.run import check_minutes
     from udclib.training.acceleration import keep_freed_memory
 
@@ -55,7 +57,7 @@ def adapt(
         photos=photos,
         mask=mask,
         encoding=encoding,
-        start=start,
+        start=start if network is None else load_pretrained(start, network=network),
         device=device,
         resume=resume,
         overwrite=overwrite,
@@ -63,5 +65,6 @@ def adapt(
     # The calibration's own scores pool the pixels in another way, and would differ from these.
     lines = [line for line in result.calibration.summary().splitlines() if " dB" not in line]
     print(*lines, result.summary(), sep="\n")
+    own = f" --network {network}" if network and result.model.network is not None else ""
     picture = output / "comparison.png"
-    print(f"See {picture}. " * picture.exists() + f"Use it with: -m {output}")
+    print(f"See {picture}. " * picture.exists() + f"Use it with: -m {output}{own}")
