@@ -13,19 +13,23 @@ from tests.models.test_sgsformer import ABLATIONS, inputs, randomised
 from udclib.blocks import GDFN, MGFN, SGSA, GuideTransform, Refine, TopKAttention, TransformerBlock
 from udclib.kernels.cpu.workers import scratch
 
+# These ablations take the plain form, between layers that are fused.
+WITHOUT_KERNELS = ("conv", "linear", "dot", "mffn", "msfn", "MFFN and conv", "MSFN and dot")
+
 
 def refuse(*arguments):
     raise AssertionError("the plain form ran")
 
 
-def check(module, *maps, tolerance=2e-5):
+def check(module, *maps, tolerance=2e-5, fused=True):
     """Compare, with the scratch memory poisoned and PyTorch's convolution out of reach."""
     with torch.no_grad():
         expected = copy.deepcopy(module).double()(*(x.double() for x in maps))
         before = [x.clone() for x in maps]
         scratch(1 << 21).fill(np.nan)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(torch.nn.Conv2d, "forward", refuse)
+            if fused:
+                patch.setattr(torch.nn.Conv2d, "forward", refuse)
             out = module(*maps)
     assert (out - expected).abs().max() <= tolerance * expected.abs().max()
     assert all(map(torch.equal, maps, before))
@@ -42,7 +46,7 @@ def test_block_equals_its_plain_form(name, dim, heads, size):
         for part in block.modules():
             if getattr(part, "counts", None):
                 part.counts = (dim // heads,) * 4
-    check(block, *maps)
+    check(block, *maps, fused=name not in WITHOUT_KERNELS)
 
 
 @given(
@@ -88,7 +92,9 @@ def test_refine():
 
 @pytest.mark.parametrize("name", ABLATIONS)
 def test_network_equals_its_plain_form(name):
-    check(randomised(**ABLATIONS[name]), *inputs(75, 133, batch=2))
+    check(
+        randomised(**ABLATIONS[name]), *inputs(75, 133, batch=2), fused=name not in WITHOUT_KERNELS
+    )
 
 
 def test_network_takes_any_strides():
