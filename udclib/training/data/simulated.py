@@ -32,7 +32,7 @@ class SimulatedSource:
     """An endless series of frames. Scenes are flipped before they are degraded, never after.
 
     :param key: Seeds the series.
-    :param views: 2 sends each scene through two panels, for the triplet stage.
+    :param views: 2 sends each scene through two panels, for the triplet loss.
     """
 
     count: int | None = None
