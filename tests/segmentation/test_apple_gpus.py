@@ -51,5 +51,5 @@ def test_no_other_code_pools_adaptively():
     pooling = re.compile(r"""["']area["']|adaptive_?(avg|max)_?pool""", re.IGNORECASE)
     files = Path(udclib.__file__).parent.rglob("*.py")
     found = {file.name for file in files if pooling.search(file.read_text("utf-8"))}
-    on_the_host = {"gaps.py", "provenance.py"}
+    on_the_host = {"chart.py", "gaps.py", "provenance.py"}
     assert found - on_the_host == {"thumbnail.py"}, "use udclib.segmentation.thumbnail.shrink"

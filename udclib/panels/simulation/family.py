@@ -36,7 +36,9 @@ class PanelFamily(ABC):
 
     def typical(self) -> Panel:
         """The panel in the middle of the family."""
-        return replace(self.draw(Midpoints(), "cpu"), description=self.description)
+        panel = self.draw(Midpoints(), "cpu")
+        # Rounded to 16 bits, the core takes half the room in a checkpoint.
+        return replace(panel, core=panel.core.half().float(), description=self.description)
 
     def at_scale(self, scale: Interval) -> "PanelFamily":
         """The same panels, with their lengths multiplied by a factor from ``scale`` instead."""
@@ -250,7 +252,8 @@ class ProfileRange(PanelRange):
 
     @functools.cached_property
     def _measured(self) -> Tensor:
-        return read_panel(self.profile).core
+        core = read_panel(self.profile).core
+        return (core + core.flip(1, 2)) / 2  # the rest is the rig's shift, and the fit's noise
 
     def _core(self, draws: Draws, scale: float, device: Device) -> Tensor:
         side = round(self._measured.shape[-1] * scale) | 1
