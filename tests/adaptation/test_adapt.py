@@ -61,7 +61,7 @@ def test_simulated_mosaics_have_the_sensors_noise_whatever_the_white_balance():
     simulated = plan_training(calibration, start, [], 1, on_gpu=False)[1]["panel"].noise
     level = torch.full((1, 3, 1, 1), 0.06)
     spreads = [noise.variance(level).sqrt() for noise in (simulated, NOISY.noise)]
-    torch.testing.assert_close(*spreads, rtol=0.2, atol=0)
+    torch.testing.assert_close(*spreads, rtol=0.1, atol=0)
 
 
 def test_masked_and_held_out_pixels_are_neither_targets_nor_scenes():

@@ -79,12 +79,13 @@ def fit_optics(frames: Sequence[Frame], rough: RoughFit) -> tuple[Panel, list[Fr
 
 
 def finish(
-    panel: Panel, frames: Sequence[Frame], regraded: bool
+    panel: Panel, frames: Sequence[Frame], regraded: bool, gains: Sequence[float]
 ) -> tuple[Panel, list[Tensor], list[Tensor]]:
     """Add the fixed patterns, the noise and the detail.
 
     Also return each predicted capture, and each frame's pixels in which something moved.
     ``regraded`` references are too uncertain to show more patterns than shading and hot pixels.
+    ``gains`` are the white balance with which the captures were developed from mosaics.
     """
     flare = [near_lamps(frame) for frame in frames]
     lit = [
@@ -104,7 +105,7 @@ def finish(
     predicted = [add_levels(frame.scene, panel.offset) for frame in lit]
     frames = [f.without(a | b) for f, a, b in zip(frames, moved, flare, strict=True)]
     frames_predicted = [replace(f, scene=p) for f, p in zip(frames, predicted, strict=True)]
-    noise, detail = fit_noise(sample_noise(frames_predicted)), fit_detail(frames)
+    noise, detail = fit_noise(sample_noise(frames_predicted), gains), fit_detail(frames)
     # New scenes fit worse than these did.
     misfit = 2 * fit_misfit(frames_predicted, noise, detail, float(panel.core.sum()) / 3)
     misfit = min(max(misfit, panel.misfit), 1.0)

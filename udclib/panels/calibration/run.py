@@ -67,11 +67,12 @@ def calibrate(
         panel, frames, regraded = fit.fit_optics(frames, rough)
         _require_light(panel.transmittance)
         advance(5)
-        panel, predictions, moved = fit.finish(panel, frames, regraded)
+        gains = used[0].white_balance or panel.white_balance
+        developed_with = gains if len(used[0].lq) == 1 else (1.0, 1.0, 1.0)
+        panel, predictions, moved = fit.finish(panel, frames, regraded, developed_with)
         advance(2)
 
         names = f"{len(used)} pair{'s' * (len(used) > 1)}"
-        gains = used[0].white_balance or panel.white_balance
         panel = replace(panel, white_balance=gains, description=f"Calibrated from {names}.")
         for index, (pair, frame) in enumerate(zip(used, frames, strict=True)):
             pair = replace(pair, encoding=pair.encoding or panel.encoding)

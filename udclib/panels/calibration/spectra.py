@@ -43,14 +43,18 @@ def noise_band() -> Tensor:
     return radial_frequencies(NOISE_TILE) > 0.1
 
 
-def fit_noise(samples: Sequence[NoiseSample]) -> Noise:
-    """The shot noise, read noise and demosaicing whose spectra are closest to the samples'."""
+def fit_noise(samples: Sequence[NoiseSample], gains: Sequence[float]) -> Noise:
+    """The shot noise, read noise and demosaicing whose spectra are closest to the samples'.
+
+    ``gains`` were applied to the colours after demosaicing. The result includes them.
+    """
     from scipy import optimize
 
-    fine, fits = noise_band(), []
+    fine, fits, gain = noise_band(), [], torch.tensor(gains)
     for demosaicer in itertools.product([step / 10 for step in range(11)], (False, True)):
         silent = Noise((0, 0, 0), (0, 0, 0), *demosaicer)
-        units = silent.unit_spectra(NOISE_TILE)[:, fine].flatten(1)
+        units = silent.unit_spectra(NOISE_TILE)[:, fine] * gain.outer(gain)
+        units = units.flatten(1) / gain[:, None] ** 2
         rows, targets = [], []
         for sample in samples:
             measured = sample.spectrum[fine].flatten()
