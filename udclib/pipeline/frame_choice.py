@@ -50,8 +50,7 @@ def choose_framings(
     if len(possible) == 1:
         return possible
     costs = {f: _unlikeliness(f, measured, EXIF_TURNS.get(orientation), possible) for f in possible}
-    if min(size) >= PATCH_SIDE:
-        blur = BlurEvidence(image, encoding, cfa, panel)
+    if min(size) >= PATCH_SIDE and (blur := BlurEvidence(image, encoding, cfa, panel)).has_detail:
         finest = min(f.scale for f in possible) / 2  # what the panel was measured up to
         costs = {framing: cost + blur.misfit(framing, finest) for framing, cost in costs.items()}
         best = min(costs, key=costs.__getitem__)

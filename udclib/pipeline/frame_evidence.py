@@ -84,6 +84,8 @@ class BlurEvidence:
         patches = torch.cat([image[..., y : y + side, x : x + side] for y in rows for x in columns])
         green = (isp.demosaic(patches, cfa) if cfa else patches)[:, 1]
         light = isp.decode(green[green.std((1, 2)).topk(-(-len(green) // 2)).indices], encoding)
+        #: False for a flat frame, which shows no blur.
+        self.has_detail = bool(green.std((1, 2)).max() > 1e-3)
         taper = torch.hann_window(side)
         self._waves = torch.fft.fft2((light - light.mean((1, 2), True)) * taper * taper[:, None])
         self._log_power = (self._waves.real**2 + self._waves.imag**2 + 1e-9).log().mean(0)
