@@ -14,8 +14,9 @@ from udclib.datasets import open_pairs
 from udclib.evaluation import Scorer, lamp_zone
 from udclib.panels import load_family, load_scene, simulate, simulate_pair
 from udclib.panels.lights import add_lights
+from udclib.panels.panel_file import MEASURED_PROFILES
 from udclib.training.data.storing import as_stored
-from udclib.zoo import Restorer, Score
+from udclib.zoo import Restorer, Score, as_restorer
 
 Model = str | Restorer
 Triples = Iterator[tuple[Tensor, Tensor, Tensor]]  # the input as RGB, the result, the truth
@@ -37,8 +38,10 @@ def zfold3_validation(data: Path, model: Model) -> Triples:
 def simulated(data: Path, model: Model, family: str) -> Triples:
     """Every other photo of those that no checkpoint was trained on, each through its own panel."""
     generator, domain = torch.Generator().manual_seed(0), isp.PAPER_DOMAIN
+    # A measured panel's checkpoint keeps the calibration that it was trained for.
+    panels = load_family(as_restorer(model).panel if family in MEASURED_PROFILES else family)
     for path in sorted((data / "photos").glob("gb82-*"))[::2]:
-        scene, panel = load_scene(path), load_family(family).sample(generator)
+        scene, panel = load_scene(path), panels.sample(generator)
         if panel.encoding == "linear":
             capture, truth = simulate_pair(scene, panel, generator=generator)
             yield capture[0], restore(capture, model, progress=False)[0], truth[0]
