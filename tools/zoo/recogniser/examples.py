@@ -16,7 +16,7 @@ from udclib.panels.draws import Draws
 from udclib.panels.scenes import Scenes
 from udclib.training.data.storing import as_stored
 from udclib.zoo.recognition.network import LABELS
-from udclib.zoo.recognition.views import GRID, PATCH_SIDE, overview, patches, spectra
+from udclib.zoo.recognition.views import GRID, PATCH_SIDE, lamps, overview, patches, spectra
 
 _FIXED_SCALE = ("toled", "poled")
 
@@ -26,6 +26,7 @@ class Example(NamedTuple):
 
     spectra: np.ndarray
     thumbnail: np.ndarray
+    lamps: np.ndarray
     label: int
 
 
@@ -43,20 +44,17 @@ class Examples(IterableDataset[Example]):
             shrink = label not in _FIXED_SCALE and self.draws.chance(0.35)
             third = self._small_copy(frame, label) if shrink else self._crop(frame)
             for image in (frame, self._crop(frame), third):
-                fine = spectra(self._stored(self._patches(image, label))).half()
-                coarse = (overview(image) * 255).round().byte()
-                yield Example(fine.numpy(), coarse.numpy(), LABELS.index(label))
+                quality = self.draws.randint(55, 98) if self.draws.chance(0.5) else None
+                fine = spectra(_stored(self._patches(image, label), GRID, quality)).half()
+                pictures = overview(image), _stored(lamps(image), 1, quality)
+                coarse, near = ((each * 255).round().byte().numpy() for each in pictures)
+                yield Example(fine.numpy(), coarse, near, LABELS.index(label))
 
     def _small_copy(self, frame: Tensor, label: str) -> Tensor:
         most = min(frame.shape[2:]) / PATCH_SIDE
         factor = self.draws.log_uniform(1, most if label == "none" else min(most, 3))
         size = [round(side / factor) for side in frame.shape[2:]]
         return F.interpolate(frame, size, mode="bicubic", antialias=True)
-
-    def _stored(self, squares: Tensor) -> Tensor:
-        quality = self.draws.randint(55, 98) if self.draws.chance(0.4) else None
-        sheet = rearrange(squares.clamp(0, 1), "(a b) c h w -> c (a h) (b w)", a=GRID)
-        return rearrange(as_stored(sheet, quality), "c (a h) (b w) -> (a b) c h w", a=GRID, b=GRID)
 
     def _crop(self, frame: Tensor) -> Tensor:
         tiny = self.draws.chance(0.08)
@@ -77,3 +75,9 @@ class Examples(IterableDataset[Example]):
         if draws.chance(0.3):
             return enlarged
         return enlarged + torch.randn_like(enlarged[:, :1]) * draws.log_uniform(1e-4, 0.015)
+
+
+def _stored(squares: Tensor, rows: int, quality: int | None) -> Tensor:
+    sheet = rearrange(squares.clamp(0, 1), "(a b) c h w -> c (a h) (b w)", a=rows)
+    stored = as_stored(sheet, quality)
+    return rearrange(stored, "c (a h) (b w) -> (a b) c h w", a=rows, b=len(squares) // rows)

@@ -14,24 +14,28 @@ from udclib.panels.convolution import convolve
 from udclib.panels.draws import Draws, on_device
 from udclib.panels.scenes import Scenes
 from udclib.panels.simulation.family import MixedFamily, PanelRange
+from udclib.panels.simulation.flare import ToneCurve
 from udclib.panels.simulation.phones import UNMEASURED, load_family
 from udclib.panels.simulation.simulator import simulate
 
-_SIZES = ((256, 256), (448, 320), (320, 448), (576, 576), (512, 768), (896, 896))
+_SIZES = ((256, 256), (448, 320), (320, 448), (448, 448), (512, 640), (768, 768))
 _RIG_SIZE = (1024, 2048)
-_LABEL_WEIGHTS = {"none": 8, "toled": 2, "poled": 1, "axon30": 2, "zfold3": 2, "unknown": 2.5}
+_LABEL_WEIGHTS = {"none": 8, "toled": 2, "poled": 1, "axon30": 2, "zfold3": 2, "unknown": 4}
 _REAL_SHARE = 0.12
 _RIGS = ("toled", "poled")
 
 # An ordinary lens has a little blur and glare too.
 _LENS = PanelRange(
     blur=(0.15, 1.6),
-    diffracted=(0.0, 0.02),
+    diffracted=(0.0, 0.0),
     scattered=(0.0, 0.07),
     glow=(4.0, 40.0),
+    spacing=(1.0, 1.0),
     shot=(1e-7, 1.5e-3),
 )
-_UNKNOWN = MixedFamily(tuple((1, replace(each, scattered=(0.15, 0.75))) for each in UNMEASURED))
+_UNKNOWN = MixedFamily(
+    tuple((1, replace(each, scattered=(0.06, 0.7), diffracted=(0.2, 0.7))) for each in UNMEASURED)
+)
 
 
 class Frames:
@@ -68,7 +72,7 @@ class Frames:
 
     def _on_rig(self, name: str) -> Tensor:
         draws = self.draws
-        size = _RIG_SIZE if draws.chance(0.15) else draws.choice(_SIZES)
+        size = _RIG_SIZE if draws.chance(0.06) else draws.choice(_SIZES)
         scene = self._monitor(self._scene(size, lights=0))
         encoding = self.families[name].typical().encoding
         return isp.encode(self._capture(isp.decode(scene, encoding), name), encoding)
@@ -106,18 +110,23 @@ class Frames:
             return isp.encode(scene, "srgb")
         if is_clean and draws.chance(0.15):
             return self._capture(self._monitor(scene.clamp(max=1)), label)
-        if draws.chance(0.35 if is_clean else 0.04):
+        if scene.max() > 4 and draws.chance(0.4):  # night
+            scene = scene - scene.clamp(max=1) * draws.uniform(0.6, 0.97)
+        if draws.chance(0.3 if is_clean else 0.04):
             scene = self._mist(scene)
         if draws.chance(0.25 if is_clean else 0.05):
             scene = self._defocus(scene, draws.log_uniform(1, 11 if is_clean else 5))
+        if is_clean and scene.max() > 4 and draws.chance(0.6):
+            scene = self._lens_flare(scene)
         if draws.chance(0.25):
             scene = scene * self._gains(draws.log_uniform(0.04 if is_clean else 0.25, 1), 0.45)
         if draws.chance(0.4):
             scene = scene * self._vignette(size, scene.device)
-        if draws.chance(0.15):
+        if draws.chance(0.06):
             stored = isp.encode(self._capture(scene, label, HDR_CLIP), "reinhard")
         else:
-            stored = self._capture(scene, label)
+            curve = ToneCurve.draw(draws) if draws.chance(0.3) else ToneCurve()
+            stored = curve(self._capture(scene, label, curve.white))
             stored = stored if draws.chance(0.06) else isp.encode(stored, "srgb")
         if draws.chance(0.3):
             stored = stored ** draws.log_uniform(0.8, 1.25)
@@ -142,6 +151,23 @@ class Frames:
         depth = F.interpolate(depth, scene.shape[-2:], mode="bilinear", align_corners=True)
         clear = torch.exp(-(depth + draws.uniform(0.1, 1)) * draws.log_uniform(0.15, 1.5))
         return scene * clear + self._gains(draws.log_uniform(0.05, 0.8), 0.2) * (1 - clear)
+
+    def _lens_flare(self, scene: Tensor) -> Tensor:
+        """What lamps do in any lens: a glow, unbroken rays from its blades or dirt, and a ghost."""
+        draws, offsets = self.draws, torch.arange(-64.0, 65, device=scene.device)
+        radius = torch.hypot(offsets, offsets[:, None])
+        kernel = (1 + (radius / draws.log_uniform(2, 15)) ** 2) ** -draws.uniform(1, 2)
+        rays, turn = draws.choice((0, 1, 2, 3, 4, 7, 9)), draws.uniform(0, math.pi)
+        width, strength = draws.log_uniform(0.6, 2), draws.log_uniform(0.3, 10)
+        for ray in range(rays):
+            angle = turn + math.pi * ray / rays
+            across = offsets[:, None] * math.cos(angle) - offsets * math.sin(angle)
+            kernel += strength * (1 - across.abs() / width).clamp(min=0) / (1 + radius / 4) ** 1.5
+        kernel *= (1 - radius / 64).clamp(min=0)
+        lights = (scene - 1).clamp(min=0)
+        flare = convolve(lights, (kernel / kernel.sum()).expand(3, -1, -1))
+        ghost = self._defocus(lights.flip(2, 3), draws.uniform(2, 11)) if draws.chance(0.3) else 0
+        return scene + flare * draws.log_uniform(0.02, 0.4) + ghost * self._gains(0.002, 0.8)
 
     def _defocus(self, scene: Tensor, radius: float) -> Tensor:
         """Blur by a disc or, now and then, by the streak of a shaken camera."""

@@ -13,6 +13,7 @@ _STRIP = 1280, 1792  # the validation columns of these two frames:
 _HAVE_STRIP = ("walnuts", "pipes")
 _VALIDATION_PAIRS = 12  # of zfold3-small, those with the highest numbers
 _HOLD_OUT_EVERY = 8
+_VALIDATION_FACES = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +31,12 @@ class RealPair:
 
 
 def split_photos(data: Path) -> tuple[list[Path], list[Path]]:
-    """The clean photos to train on, and those held out: every eighth, and one of mist."""
+    """The clean photos to train on, and those held out: every eighth, mist, the last faces."""
     photos = sorted(list_images(data / "photos"))
     held_out = [p for i, p in enumerate(photos) if i % _HOLD_OUT_EVERY == 0 or "haze" in p.name]
-    return [photo for photo in photos if photo not in held_out], held_out
+    faces = sorted(list_images(data / "faces"))
+    kept = [photo for photo in photos if photo not in held_out]
+    return kept + faces[:-_VALIDATION_FACES], held_out + faces[-_VALIDATION_FACES:]
 
 
 def split_pairs(data: Path) -> tuple[list[RealPair], list[RealPair]]:

@@ -91,8 +91,8 @@ class RecogniserTask(Task):
         return batch
 
     def loss(self, network: nn.Module, weights: Loss, *batch: Tensor) -> Tensor:
-        spectra, thumbnails, labels = batch
-        return F.cross_entropy(network(spectra, thumbnails), labels)
+        *views, labels = batch
+        return F.cross_entropy(network(*views), labels)
 
     def save(self, folder: Path) -> None:
         self.network.save(folder / FILE)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from udclib.isp.bayer import check_channels
 from udclib.zoo.recognition.network import LABELS, Recogniser
-from udclib.zoo.recognition.views import PATCH_SIDE, overview, patches, spectra
+from udclib.zoo.recognition.views import PATCH_SIDE, lamps, overview, patches, spectra
 
 #: The best checkpoint for each panel.
 CHECKPOINTS = {
@@ -83,7 +83,10 @@ def _logits(image: Tensor, network: Recogniser | None) -> Tensor | None:
         if coarse.std((1, 2)).max() < _MIN_CONTRAST:
             return None
         # Mirroring keeps a panel what it is, and the mean of two looks is steadier than one.
-        logits = network(torch.stack([fine, fine]), torch.stack([coarse, coarse.flip(-1)]))
+        mirrored = [
+            torch.stack([view, view.flip(-1)]) for view in (coarse, lamps(image).to(device))
+        ]
+        logits = network(torch.stack([fine, fine]), *mirrored)
     return logits.mean(0)
 
 

@@ -1,6 +1,7 @@
-"""The two looks that the recogniser takes at an image. Both cost little at any size."""
+"""The three looks that the recogniser takes at an image. All cost little at any size."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from udclib.panels.inverse.haze_evidence import THUMBNAIL_SIDE, thumbnail
@@ -8,6 +9,8 @@ from udclib.panels.noise import ROUNDING_VARIANCE
 
 PATCH_SIDE = 64
 GRID = 8
+#: The shape of the result of `lamps`.
+LAMPS = (2, 3, 96, 96)
 #: The shape of the result of `spectra`.
 SPECTRA = (10, PATCH_SIDE // 2 + 1, PATCH_SIDE // 2 + 1)
 
@@ -16,6 +19,29 @@ def overview(image: Tensor) -> Tensor:
     """The thumbnail of a frame (1 x 3 x H x W), which shows haze and flare."""
     steps = [max(side // (4 * THUMBNAIL_SIDE), 1) for side in image.shape[-2:]]
     return thumbnail(image[..., :: steps[0], :: steps[1]].float().nan_to_num().clamp(0, 1))[0]
+
+
+def lamps(image: Tensor) -> Tensor:
+    """Squares around the spots that stand out most from their surroundings, where flare shows."""
+    count, _, side, _ = LAMPS
+    cell, (height, width) = 8, image.shape[-2:]
+    green = image[:, 1:2, ::2, ::2].float().nan_to_num().clamp(0, 1)
+    peaks, means = F.max_pool2d(green, cell // 2), F.avg_pool2d(green, cell // 2)
+    around = F.avg_pool2d(means, 13, 1, 6, count_include_pad=False)
+    # The mean puts a spot in the middle of its lamp, and the power prefers saturated ones.
+    merit = (peaks**4 + means / 2 - around)[0, 0]
+    squares = []
+    for _ in range(count):
+        row, column = divmod(int(merit.argmax()), merit.shape[1])
+        merit[max(row - 8, 0) : row + 9, max(column - 8, 0) : column + 9] = -2
+        rows, columns = (
+            (torch.arange(side, device=image.device) + place * cell - side // 2).clamp(
+                0, length - 1
+            )
+            for place, length in ((row, height), (column, width))
+        )
+        squares.append(image[0, :, rows[:, None], columns])
+    return torch.stack(squares).float().nan_to_num_().clamp_(0, 1)
 
 
 def patches(image: Tensor, side: int = PATCH_SIDE) -> Tensor:
