@@ -30,7 +30,7 @@ def flicker(frames):
     return np.abs((frames[:-1, :, STEP:] - frames[1:, :, :-STEP]).mean((1, 2, 3))).max()
 
 
-HARD = pytest.mark.xfail(reason="dreudc-blind gains only 1.3 dB on this panel, on photos too")
+HARD = pytest.mark.xfail(reason="dreudc-blind gains under 2.5 dB on this panel, on photos too")
 
 
 @pytest.mark.parametrize(

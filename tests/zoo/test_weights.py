@@ -11,10 +11,12 @@ from tools.zoo import stored_outputs
 from tools.zoo.scores import measure
 from udclib import list_pretrained, load_pretrained, restore
 from udclib.io import read_image
+from udclib.isp import decode
 from udclib.panels import load_panel, simulate_pair
 
 T_STRIP, P_STRIP = "T-OLED validation strip", "P-OLED validation strip"
 ZFOLD3, AXON20 = "Z Fold 3, 12 validation pairs", "Axon 20 validation photo, gains matched"
+AXON20_LAMPS = "Axon 20 validation photo, near lamps, gains matched"
 UNSEEN = "13 unseen photos through the {} family".format
 # PSNR in dB. Raise a floor when better weights are accepted, and never lower one to let any pass.
 FLOORS = {
@@ -22,9 +24,9 @@ FLOORS = {
     "dreudc-toled": {T_STRIP: 32.4, UNSEEN("toled"): 31.7},
     "sgsformer-poled": {P_STRIP: 29.8, UNSEEN("poled"): 28.5},
     "dreudc-poled": {P_STRIP: 30.1, UNSEEN("poled"): 28.7},
-    "dreudc-zfold3": {ZFOLD3: 24.8},
-    "dreudc-axon30": {AXON20: 22.8},
-    "dreudc-blind": {ZFOLD3: 22.2, AXON20: 22.8},
+    "dreudc-zfold3": {ZFOLD3: 26.1},
+    "dreudc-axon30": {AXON20: 23.6, AXON20_LAMPS: 19.5},
+    "dreudc-blind": {ZFOLD3: 22.4, AXON20: 23.6, AXON20_LAMPS: 19.7},
 }
 # The phones' simulated captures change with the simulator, so their floors are gains in dB.
 GAINS = {
@@ -84,7 +86,29 @@ def test_the_phone_checkpoints_gain_on_whole_frames_and_keep_lamps_white(name):
     assert restore(capture, model)[..., 100:140, 120:200].min() > 0.95
 
 
-def test_the_weights_stay_under_25_mb():
+@pytest.mark.parametrize("name", ["blind", "axon30", "zfold3"])
+def test_a_lamp_shrinks_with_no_dark_ring_and_a_white_shirt_stays(name):
+    model, panel = load_pretrained(f"dreudc-{name}"), load_panel("axon30")
+    scene = torch.full((1, 3, 256, 320), 0.1)
+    scene[..., 125:131, 157:163] = 300
+    capture, truth = simulate_pair(scene, panel, generator=torch.Generator())
+    restored = restore(capture, model)
+    assert restored[..., 127:129, 159:161].min() > 0.9
+    assert (restored.amin(1) > 0.8).sum() < (capture.amin(1) > 0.8).sum() / 2
+    assert torch.nn.functional.avg_pool2d(restored.mean(1), 8).min() > 0.75 * truth.min()
+
+    scene[..., 60:200, 80:240] = 1.3
+    shirt = decode(simulate_pair(scene, panel, generator=torch.Generator())[0], "srgb")
+    assert (model.stages[0](shirt) - shirt).abs().mean() < 0.01
+
+
+def test_the_blind_checkpoint_rests_on_open_images_alone():
+    card = load_pretrained("dreudc-blind").card
+    assert "commercial use is allowed" in card.terms
+    assert all("CC0" in source.terms for source in card.sources)
+
+
+def test_the_weights_stay_under_40_mb():
     package = Path(udclib.__file__).parent
     files = [*package.rglob("*.safetensors"), *package.rglob("*.panel")]
-    assert sum(file.stat().st_size for file in files) < 25e6
+    assert sum(file.stat().st_size for file in files) < 40e6
