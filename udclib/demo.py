@@ -46,7 +46,7 @@ def _with_lamps(scene: torch.Tensor) -> torch.Tensor:
     rows, columns = torch.arange(scene.shape[2])[:, None], torch.arange(scene.shape[3])
     bulb = (4.5 - torch.hypot(rows - 70.0, columns - 55.0)).clamp(0, 1)
     tube = ((rows - 400).abs() < 3) & ((columns - 440).abs() < 30)
-    return 0.6 * scene + 250 * bulb + 50 * tube
+    return 0.6 * scene + 100 * bulb + 20 * tube
 
 
 def unused_name() -> Path:

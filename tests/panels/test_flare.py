@@ -84,3 +84,11 @@ def test_only_pixels_near_a_lamp_change():
     capture = scene_with_lamp((200, 600), 1.0)
     changed = remover()(capture) != capture
     assert changed[..., 120:200].float().mean() > 0.9 and not changed[..., 122 + 176 :].any()
+
+
+@torch.no_grad()
+def test_a_large_white_area_and_its_edge_stay_as_they_are():
+    capture = torch.full((1, 3, 300, 300), 0.3)
+    capture[..., 110:175, 110:175] = 1
+    near = (..., slice(90, 195), slice(90, 195))
+    assert torch.equal(remover()(capture)[near], capture[near])

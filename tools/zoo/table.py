@@ -53,8 +53,8 @@ PHONE_LIMITS = (
     "It was trained briefly, and has not converged.",
     "It keeps the capture's exposure and white balance.",
     "It reads the haze from the whole frame, so a crop gains less.",
-    "Lamps keep a soft glow, and large lit signs most of theirs. What a lamp's flare has "
-    "saturated is lost, and comes back flat.",
+    "What a lamp's flare has saturated is lost, and can come back with faint blotches of colour.",
+    "Lights that saturate more than 64 pixels each way keep their glow, and lit signs much of it.",
 )
 
 
@@ -139,6 +139,7 @@ TABLE = {
             limits=(
                 "Its real pairs are shrunk to 319 x 446. Much of its gain there is from undoing "
                 "that rig's dark corners, which it does at that size only.",
+                "It lowers the score of the one crop from the DREUDC authors' rig.",
                 *PHONE_LIMITS,
             ),
         ),

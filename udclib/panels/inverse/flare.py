@@ -20,6 +20,7 @@ CELL = 16  # pixels; the U-Net's coarsest level, and the grid on which lamps are
 SATURATED = 0.85
 _FULL_CELLS, _FADE_CELLS = 6, 2  # around a lamp: all of the correction, then ever less
 _CONTEXT_CELLS = 13  # around a lamp: what the network is shown
+_WHITE = 0.95
 
 Window = tuple[slice, slice]
 
@@ -36,7 +37,8 @@ class FlareRemover(nn.Module):
 
     Maps whole frames in linear light (B x 3 x H x W, of any size) to the same. Haze, blur and
     noise stay, so what is left for the later stages is a linear problem. Pixels more than
-    176 from any saturated one are returned as they are, and cost nothing.
+    176 from any saturated one are returned as they are, and cost nothing. So are
+    white areas over 64 pixels across, such as sky and windows, with their glow.
 
     :param widths: Channels of the U-Net's levels, at 1/2 to 1/16 of the resolution.
     """
@@ -108,6 +110,7 @@ class FlareRemover(nn.Module):
         right, below = ((CELL - side % CELL) % CELL for side in (width, height))
         light = F.pad(capture, (0, right, 0, below), mode="replicate")
         near = _grown(_lamp_cells(light), _FULL_CELLS + _FADE_CELLS)
+        near = near * (1 - _grown(_white_areas(light), _FULL_CELLS))
         near = F.pad(near, (_FADE_CELLS,) * 4, mode="replicate")
         weight = enlarge(F.avg_pool2d(near, 2 * _FADE_CELLS + 1, 1), light.shape[2:])
         corrected = self.correct(by_rows(lambda rows: encode(rows.clamp(0, 1), "srgb"), light))
@@ -131,6 +134,15 @@ def _lamp_cells(light: Tensor) -> Tensor:
     """1 for each cell that holds a saturated value, else 0; B x 1 x h x w."""
     peaks = F.max_pool2d(light, CELL, ceil_mode=True).amax(1, keepdim=True)
     return (peaks >= SATURATED).to(light.dtype)
+
+
+def _white_areas(light: Tensor) -> Tensor:
+    """1 for the middle of each 3 x 3 white cells.
+
+    The network cannot tell how much of such an area is lamp. It would tint it, and ring it.
+    """
+    darker = F.max_pool2d(-light.amin(1, keepdim=True), CELL) > -_WHITE
+    return 1 - _grown(darker.to(light.dtype), 1)
 
 
 def _grown(cells: Tensor, reach: int) -> Tensor:
