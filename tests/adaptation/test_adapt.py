@@ -6,6 +6,7 @@ import torch
 from tests.panels.rig import KNOWN, SIZE, pairs_through, scene, write_folder
 from tests.zoo import tiny
 from udclib import UDCError, adapt, calibrate, load_pretrained, restore
+from udclib.adaptation.flare import plan_flare
 from udclib.adaptation.plan import choose_domain, plan_training
 from udclib.cli import main
 from udclib.datasets import Pair
@@ -132,7 +133,11 @@ def hundred_steps(monkeypatch):
         recipe, objects = plan_training(*arguments)
         return replace(recipe, minutes=None, steps=100, checkpoints=1), objects
 
+    def flare(*arguments):
+        return replace(plan_flare(*arguments), minutes=None, steps=10, checkpoints=1)
+
     monkeypatch.setattr("udclib.adaptation.run.plan_training", plan)
+    monkeypatch.setattr("udclib.adaptation.flare.plan_flare", flare)
 
 
 @pytest.mark.slow
