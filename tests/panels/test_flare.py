@@ -74,9 +74,11 @@ def test_windows_and_strips_give_the_plain_form(height, width, seed):
     capture = 0.5 * torch.rand(1, 3, height, width, generator=torch.Generator().manual_seed(seed))
     for _ in range(2):
         capture[0, draws.randrange(3), draws.randrange(height), draws.randrange(width)] = 1
+    given = capture.clone()
     plain = stage(capture).detach()
     with torch.no_grad(), strip_budget(1 << 22):
         torch.testing.assert_close(stage(capture), plain, atol=2e-4, rtol=0)
+    assert torch.equal(capture, given)
 
 
 @torch.no_grad()
@@ -90,5 +92,6 @@ def test_only_pixels_near_a_lamp_change():
 def test_a_large_white_area_and_its_edge_stay_as_they_are():
     capture = torch.full((1, 3, 300, 300), 0.3)
     capture[..., 110:175, 110:175] = 1
-    near = (..., slice(90, 195), slice(90, 195))
-    assert torch.equal(remover()(capture)[near], capture[near])
+    stage = remover()
+    stage.stem.register_forward_hook(lambda *_: pytest.fail("the network ran"))
+    assert torch.equal(stage(capture), capture)

@@ -19,10 +19,8 @@ CELL = 16  # pixels; the U-Net's coarsest level, and the grid on which lamps are
 #: Linear light from which a colour may have been clipped. Phones and JPEG leave white below 1.
 SATURATED = 0.85
 _FULL_CELLS, _FADE_CELLS = 6, 2  # around a lamp: all of the correction, then ever less
-_CONTEXT_CELLS = 13  # around a lamp: what the network is shown
+_CONTEXT_CELLS = 3  # beyond those: what the network is shown too
 _WHITE = 0.95
-
-Window = tuple[slice, slice]
 
 
 @dataclass(frozen=True)
@@ -62,13 +60,24 @@ class FlareRemover(nn.Module):
 
     def forward(self, capture: Tensor) -> Tensor:
         check_channels(capture, 3, "A capture with flare")
-        if not is_inference(self, capture):
-            return self._blended(capture)
-        windows = _around_lamps(capture)
-        result = capture.clone() if windows else capture
-        for rows, columns in windows:
-            result[..., rows, columns] = self._blended(capture[..., rows, columns])
-        return result
+        skips_work = is_inference(self, capture)
+        if skips_work and capture.amax() < SATURATED:
+            return capture
+        right, below = (
+            (CELL - side % CELL) % CELL for side in (capture.shape[3], capture.shape[2])
+        )
+        light = F.pad(capture, (0, right, 0, below), mode="replicate")
+        shares = _shares(light)
+        if skips_work:
+            for cells in _windows(shares):
+                rows, columns = (slice(part.start * CELL, part.stop * CELL) for part in cells)
+                window = light[..., rows, columns]
+                window.copy_(self._blended(window, shares[..., cells[0], cells[1]]))
+        else:
+            light = self._blended(light, shares)
+        if skips_work and not (right or below):
+            return light
+        return F.pad(light, (0, -right, 0, -below))
 
     def correct(self, image: Tensor) -> Tensor:
         """The network itself, on sRGB values in [0, 1] whose sides are multiples of 16."""
@@ -104,17 +113,9 @@ class FlareRemover(nn.Module):
         detail = image - enlarge(F.avg_pool2d(image, 8), image.shape[2:])
         return image - 0.3 * level - share * detail
 
-    def _blended(self, capture: Tensor) -> Tensor:
-        """The plain form: the correction near saturated pixels, and the capture elsewhere."""
-        height, width = capture.shape[2:]
-        right, below = ((CELL - side % CELL) % CELL for side in (width, height))
-        light = F.pad(capture, (0, right, 0, below), mode="replicate")
-        near = _grown(_lamp_cells(light), _FULL_CELLS + _FADE_CELLS)
-        near = near * (1 - _grown(_white_areas(light), _FULL_CELLS))
-        near = F.pad(near, (_FADE_CELLS,) * 4, mode="replicate")
-        weight = enlarge(F.avg_pool2d(near, 2 * _FADE_CELLS + 1, 1), light.shape[2:])
+    def _blended(self, light: Tensor, shares: Tensor) -> Tensor:
         corrected = self.correct(by_rows(lambda rows: encode(rows.clamp(0, 1), "srgb"), light))
-        return F.pad(by_rows(_blend, light, corrected, weight), (0, -right, 0, -below))
+        return by_rows(_blend, light, corrected, enlarge(shares, light.shape[2:]))
 
 
 class _Block(nn.Module):
@@ -130,10 +131,12 @@ def _blend(light: Tensor, corrected: Tensor, weight: Tensor) -> Tensor:
     return light + weight * (decode(corrected.clamp(0, 1), "srgb") - light)
 
 
-def _lamp_cells(light: Tensor) -> Tensor:
-    """1 for each cell that holds a saturated value, else 0; B x 1 x h x w."""
-    peaks = F.max_pool2d(light, CELL, ceil_mode=True).amax(1, keepdim=True)
-    return (peaks >= SATURATED).to(light.dtype)
+def _shares(light: Tensor) -> Tensor:
+    """How much of the correction each cell gets, B x 1 x h x w: all near lamps, none far away."""
+    allowed = 1 - _grown(_white_areas(light), _FULL_CELLS)
+    lamps = F.max_pool2d(light.amax(1, keepdim=True), CELL) >= SATURATED
+    near = _grown(lamps * allowed, _FULL_CELLS + _FADE_CELLS) * allowed
+    return F.avg_pool2d(F.pad(near, (_FADE_CELLS,) * 4, mode="replicate"), 2 * _FADE_CELLS + 1, 1)
 
 
 def _white_areas(light: Tensor) -> Tensor:
@@ -150,22 +153,14 @@ def _grown(cells: Tensor, reach: int) -> Tensor:
     return F.max_pool2d(F.max_pool2d(cells, (side, 1), 1, (reach, 0)), (1, side), 1, (0, reach))
 
 
-def _around_lamps(light: Tensor) -> list[Window]:
-    """Rectangles that do not overlap, and hold every saturated pixel with its context."""
-    if light.amax() < SATURATED:
-        return []
-    cells = _grown(_lamp_cells(light).amax(0, keepdim=True), _CONTEXT_CELLS)[0, 0].cpu() > 0
+def _windows(shares: Tensor) -> list[tuple[slice, slice]]:
+    """Rectangles of cells that do not overlap, and hold every corrected cell with its context."""
+    cells = _grown(shares.amax(0, keepdim=True), _CONTEXT_CELLS)[0, 0].cpu() > 0
     return [
-        (_in_pixels(rows), _in_pixels(columns))
-        for rows in _runs(cells.any(1))
-        for columns in _runs(cells[rows].any(0))
+        (rows, columns) for rows in _runs(cells.any(1)) for columns in _runs(cells[rows].any(0))
     ]
 
 
 def _runs(flags: Tensor) -> list[slice]:
     edges = F.pad(flags.int(), (1, 1)).diff().nonzero().flatten().tolist()
     return list(map(slice, edges[::2], edges[1::2]))
-
-
-def _in_pixels(cells: slice) -> slice:
-    return slice(cells.start * CELL, cells.stop * CELL)
