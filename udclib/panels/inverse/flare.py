@@ -19,7 +19,7 @@ CELL = 16  # pixels; the U-Net's coarsest level, and the grid on which lamps are
 #: Linear light from which a colour may have been clipped. Phones and JPEG leave white below 1.
 SATURATED = 0.85
 _FULL_CELLS, _FADE_CELLS = 6, 2  # around a lamp: all of the correction, then ever less
-_CONTEXT_CELLS = 3  # beyond those: what the network is shown too
+_CONTEXT_CELLS = 5  # beyond those: what the network is shown too
 _WHITE = 0.95
 
 
