@@ -87,6 +87,14 @@ def test_a_new_network_adds_nothing_and_its_head_sees_fine_detail(kind, monkeypa
     assert ours > 4 * detail_at_the_head()
 
 
+def test_a_frozen_part_of_ones_own_network_keeps_its_weights_and_statistics():
+    frozen = torch.nn.Sequential(torch.nn.Conv2d(3, 3, 1), torch.nn.BatchNorm2d(3))
+    own = torch.nn.Sequential(frozen.requires_grad_(False), torch.nn.BatchNorm2d(3))
+    trained = train(tiny.recipe(model={}, steps=2), "run", network=own).model.network
+    tiny.assert_same_weights(trained[0], frozen)
+    assert trained[1].bias.any() and trained[1].running_mean.any()
+
+
 def test_a_stage_without_a_task_is_refused_by_name():
     with pytest.raises(UDCError, match="stage 'core' cannot be trained"):
         task(tiny.recipe(model={"network": "core"}))

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from udclib.models import DegradationEncoder
 from udclib.training import acceleration
 from udclib.training.muon import Muon, suits_muon
 from udclib.training.recipe import Loss
@@ -96,7 +95,7 @@ class Learner:
             if f"optimizer.{name}.exp_avg" in tensors:
                 # The fused kernel trusts these shapes and types, so none is taken from the file.
                 owner, state = self._owner(parameter), {"exp_avg": torch.empty_like(parameter)}
-                if not isinstance(owner, Muon):
+                if owner is self.optimizers[0]:  # AdamW
                     state["exp_avg_sq"] = torch.empty_like(parameter)
                     state["step"] = torch.empty((), device=self.device)
                 owner.state[parameter] = {
@@ -155,11 +154,11 @@ class Learner:
 
 
 def _set_training_mode(network: nn.Module) -> None:
-    """Training mode, except that a frozen encoder keeps its BatchNorm statistics."""
+    """Training mode, except that a frozen part keeps its BatchNorm statistics too."""
     network.train()
     for part in network.modules():
-        frozen = not any(parameter.requires_grad for parameter in part.parameters())
-        if isinstance(part, DegradationEncoder) and frozen:
+        learns = [parameter.requires_grad for parameter in part.parameters()]
+        if learns and not any(learns):
             part.eval()
 
 

@@ -24,7 +24,10 @@ def build_restorer(model: Model, inputs: Inputs) -> Restorer:
     """A new restorer on the CPU, in which only what is to be trained requires gradients."""
     start = open_start(model, inputs)
     encoder = None if model.encoder in (None, "none") else encoder_of(inputs.model(model.encoder))
-    network = _build_network(model, start, encoder, inputs).requires_grad_()
+    network = _build_network(model, start, encoder, inputs)
+    # What a user has frozen of their own network stays so, unless that is all of it.
+    if inputs.network is None or not any(p.requires_grad for p in network.parameters()):
+        network.requires_grad_()
 
     was_residual = bool(start and start.residual)
     residual = was_residual if model.residual is None else model.residual

@@ -15,7 +15,7 @@ from udclib.messages import tell
 from udclib.training.model import open_start
 from udclib.training.recipe import Model, Validation
 from udclib.training.run_folder import RunFolder
-from udclib.training.tasks import FrameTask, StageTask, Task
+from udclib.training.tasks import FrameTask
 from udclib.zoo import Restorer, load_pretrained
 from udclib.zoo.config import CONFIG_FILE, WEIGHTS_FILE
 
@@ -85,10 +85,10 @@ def holds(folder: Path, model: Restorer) -> bool:
     )
 
 
-def would_replace_a_better_start(task: Task, output: Path) -> bool:
+def would_replace_a_better_start(task: FrameTask, output: Path) -> bool:
     """Whether ``output`` holds the task's start, and that scores above the trained model."""
-    if not isinstance(task, FrameTask) or task.views > 1:
-        return False  # it has no score
+    if task.views > 1:
+        return False  # the triplet loss has no score
     start = open_start(task.recipe.model, task.inputs)
     if start is None or not holds(output, start):
         return False
@@ -103,8 +103,7 @@ def _score(task: FrameTask, model: Restorer) -> float:
     recipe, validation = task.recipe, task.recipe.validation
     if not (validation.pairs or validation.simulated):
         validation = Validation(recipe.pairs, recipe.simulated)
-    as_it_is = Model(recipe.model.network if isinstance(task, StageTask) else None, start="model")
     inputs = replace(task.inputs, objects={**task.inputs.objects, "model": model})
-    recipe = replace(recipe, model=as_it_is, validation=validation)
+    recipe = replace(recipe, model=Model(start="model"), validation=validation)
     frames = type(task)(recipe, inputs, task.device).validation()
     return statistics.fmean(score() for score in frames[:: 1 + len(frames) // _COMPARED_FRAMES])

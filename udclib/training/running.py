@@ -65,7 +65,8 @@ def train(
         ``path``, a list of paths or linear 3 x H x W tensors for ``photos``, a
         ``Panel`` for a panel, a ``Restorer`` for a checkpoint. None is changed.
     :param network: A module of your own, or the ``"package:function"`` that builds it. A copy is
-        trained in place of ``model.network``. A stored ``model.start`` is loaded into it.
+        trained in place of ``model.network``, but for the parts that you have frozen. A stored
+        ``model.start`` is loaded into it.
     :param device: By default a GPU, if there is one. Each process of a launcher takes its own.
     :param resume: Go on from the last checkpoint in ``output``, if there is one.
     :param overwrite: Replace the model in ``output``, once the new one is finished.

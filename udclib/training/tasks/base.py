@@ -18,7 +18,7 @@ from udclib.zoo import Restorer
 
 
 class Task(ABC):
-    """One thing to train.
+    """One thing to train. ``run_recipe`` takes any, and ``train`` needs a `FrameTask`.
 
     Attributes:
         network: What learns, on ``device``: those of its parameters that require gradients. The
