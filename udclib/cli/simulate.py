@@ -12,7 +12,9 @@ def simulate(
     inputs: Annotated[list[Path], typer.Argument(help="Clean photos, HDR scenes or folders.")],
     panel: Annotated[
         str,
-        typer.Option(help="toled, poled, axon30, zfold3, random, a panel file or a PSF (.npy)."),
+        typer.Option(
+            help="toled, poled, axon20, axon30, zfold3, random, a panel file or a PSF (.npy)."
+        ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for LQ/ and HQ/.")],
     cfa: Annotated[

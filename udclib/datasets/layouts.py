@@ -166,7 +166,7 @@ def _listed(files: list[tuple[Path, Path]], read: Callable[[Path, Path], Pair]) 
 def _folder(parent: Path, *names: str) -> Path:
     if found := find_folder(parent, names):
         return found
-    raise UDCError(f"{parent} has no folder {names[0]}.")
+    raise UDCError(f"{parent.absolute()} has no folder {names[0]}, which this layout needs.")
 
 
 def _one_of(subset: str | None, known: tuple[str, ...]) -> str:

@@ -1,4 +1,9 @@
-"""Teach SAM to find, in degraded images, the masks that it finds in the clean ones."""
+"""Teach SAM to find, in degraded images, the masks that it finds in the clean ones.
+
+This is no task of ``udclib.training``, which imports this package. That loop takes batches of one
+shape and keeps a run's state. Here the masks differ in number and size, and the result is a folder
+for ``transformers``.
+"""
 
 import os
 import shutil
