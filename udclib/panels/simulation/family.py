@@ -284,7 +284,8 @@ def _rotation(degrees: float) -> Tensor:
 
 def _stretched(core: Tensor, draws: Draws) -> Tensor:
     """The core a little wider or narrower, as it is in other parts of the frame."""
-    down, along = (draws.uniform(0.96, 1.04) for _ in "yx")
+    # Calibration places far orders to a pixel or two. Further off, none would be removed.
+    down, along = (1 + draws.uniform(-1, 1) * min(0.04, 3 / side) for side in core.shape[1:])
     warp = on_device(torch.tensor([[[along, 0, 0], [0, down, 0]]]), core.device)
     grid = F.affine_grid(warp, [1, *core.shape], align_corners=False)
     result = F.grid_sample(core[None], grid, "bicubic", align_corners=False)[0]
