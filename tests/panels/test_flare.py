@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from udclib.kernels import strip_budget
+from udclib.kernels import fast_kernels, strip_budget
 from udclib.panels import Camera, layout_psf, load_family
 from udclib.panels.draws import Draws
 from udclib.panels.inverse.flare import FlareRemover
@@ -12,10 +12,10 @@ from udclib.panels.simulation.diffraction import diffracted_light, random_cell
 from udclib.panels.simulation.flare import ToneCurve, flare_pair
 
 
-def remover():
+def remover(widths=(4, 4, 4, 4)):
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        stage = FlareRemover((4, 4, 4, 4))
+        stage = FlareRemover(widths)
         torch.nn.init.normal_(stage.head.weight, std=0.03)
     return stage.eval()
 
@@ -69,16 +69,29 @@ def test_with_nothing_saturated_the_network_does_not_run():
 
 
 @given(st.integers(1, 600), st.integers(1, 700), st.integers(0, 2**32))
-def test_windows_and_strips_give_the_plain_form(height, width, seed):
+def test_windows_strips_and_kernels_give_the_plain_form(height, width, seed):
     stage, draws = remover(), Draws(seed)
     capture = 0.5 * torch.rand(1, 3, height, width, generator=torch.Generator().manual_seed(seed))
     for _ in range(2):
         capture[0, draws.randrange(3), draws.randrange(height), draws.randrange(width)] = 1
     given = capture.clone()
     plain = stage(capture).detach()
-    with torch.no_grad(), strip_budget(1 << 22):
-        torch.testing.assert_close(stage(capture), plain, atol=2e-4, rtol=0)
+    for fast in (False, True):
+        with torch.no_grad(), strip_budget(1 << 22), fast_kernels(fast):
+            torch.testing.assert_close(stage(capture), plain, atol=2e-4, rtol=0)
     assert torch.equal(capture, given)
+
+
+def test_the_kernels_leave_no_seam_between_bands_or_strips(monkeypatch):
+    stage, capture = remover((10, 20, 8, 8)), 1.1 * torch.rand(2, 3, 603, 45) - 0.05
+    for weight in stage.parameters():
+        weight.data *= 2  # so that the furthest pixels count too
+    plain = stage(capture).detach()
+    monkeypatch.setattr("udclib.kernels.cpu.flare._BAND_PIXELS", 48 * 200)
+    monkeypatch.setattr("udclib.kernels.cpu.flare._STRIP_PIXELS", 48 * 50)
+    monkeypatch.setattr(FlareRemover, "correct", lambda *_: pytest.fail("the plain form ran"))
+    with torch.no_grad():
+        torch.testing.assert_close(stage(capture), plain, atol=2e-4, rtol=0)
 
 
 @torch.no_grad()

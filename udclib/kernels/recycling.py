@@ -3,12 +3,19 @@
 The system clears every fresh page, which for a narrow layer takes as long as the arithmetic.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from udclib.kernels.switch import is_tracing
+
+_HUGE_PAGE_FLOATS = 1 << 20
 
 
 class _Spares(list[Any]):
@@ -30,3 +37,15 @@ def _recycling() -> Iterator[None]:
         yield
     finally:
         spare_buffers.reset(token)
+
+
+def empty_image(size: Sequence[int], like: Tensor) -> Tensor:
+    """An uninitialised channels-last B x C x H x W image, with the type and device of ``like``."""
+    batch, channels, height, width = size
+    if like.is_cpu and like.dtype == torch.float32 and math.prod(size) >= _HUGE_PAGE_FLOATS:
+        # NumPy asks the system for huge pages, which are several times cheaper to touch.
+        pixels = np.empty((batch, height, width, channels), np.float32)
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
+    return torch.empty(
+        tuple(size), dtype=like.dtype, device=like.device, memory_format=torch.channels_last
+    )

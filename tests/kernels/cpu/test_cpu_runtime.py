@@ -112,7 +112,8 @@ def test_cache_of_a_read_only_package(tmp_path, monkeypatch):
 
     def hits(cache="cache"):
         environment = {"PYTHONPATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / cache)}
-        return int(run_python("-c", COUNT_CACHE_HITS, **environment))
+        # -P keeps the working folder, which may hold the original package, off the path.
+        return int(run_python("-P", "-c", COUNT_CACHE_HITS, **environment))
 
     assert [hits(), hits()] == [0, 1]
     with (package / "kernels/cpu/simd.py").open("a") as helper:

@@ -1,4 +1,4 @@
-"""1 x 1 and 3 x 3 convolutions of whole maps, with the activation and pixel shuffle fused in."""
+"""Convolutions of whole maps, up to 3 x 3, with the activation and pixel shuffle fused in."""
 
 from typing import Literal, NamedTuple
 
@@ -39,11 +39,12 @@ def convolve(
     residual: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Convolve a B x H x W x K map with an N x K x 1 x 1 or N x K x 3 x 3 ``weight``, zero-padded.
+    """Convolve a B x H x W x K map with an N x K x s x s ``weight``, where s is 1, 2 or 3.
 
-    The result goes through a leaky ReLU (``slope`` in [0, 1]; 1 is none) or a GELU. ``layout`` may
-    add a pixel shuffle or unshuffle by 2; ``"shuffle_planar"`` gives B x C x H x W instead of
-    channels-last. Last, ``residual`` is added. It may be the array ``out`` that takes the result.
+    It is zero-padded as by ``padding="same"``. The result goes through a leaky ReLU (``slope`` in
+    [0, 1]; 1 is none) or a GELU. ``layout`` may add a pixel shuffle or unshuffle by 2;
+    ``"shuffle_planar"`` gives B x C x H x W instead of channels-last. Last, ``residual`` is added.
+    It may be the array ``out`` that takes the result.
     """
     batch, inputs, (outputs, _, size, _) = len(x), x.shape[3], weight.shape
     height, width = (-(-side // stride) for side in x.shape[1:3])
@@ -61,7 +62,8 @@ def convolve(
     winograd = size == 3 and stride == 1 and inputs >= 8 and batch * height * width > 256
     layers = transform_weights(packed) if winograd else packed[None]
     window_row = (stride * _COLUMNS + 2) * padded(inputs)
-    offsets = np.add.outer(np.arange(size) * window_row, np.arange(size) * padded(inputs)).ravel()
+    taps = np.arange(size) + (size == 2)  # the window has a border of one pixel
+    offsets = np.add.outer(taps * window_row, taps * padded(inputs)).ravel()
     floats = (stride * _ROWS + 2) * window_row + _ROWS * _COLUMNS * padded(outputs)
     floats += _ROWS * _COLUMNS // TILE**2 * (POINTS + 1) * (padded(inputs) + padded(outputs))
     options = layers, offsets, stride, float(slope), gelu, placement, residual is not None

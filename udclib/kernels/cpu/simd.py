@@ -29,6 +29,8 @@ REGISTERS = 32 if LANES == 16 or platform.machine().lower() in ("arm64", "aarch6
 
 FLOAT, INT32 = ir.FloatType(), ir.IntType(32)
 VECTOR = ir.VectorType(FLOAT, LANES)
+_INTEGERS = ir.VectorType(INT32, LANES)
+_ROOT_HALF_BITS = 0x3F3504F3
 pointer = types.CPointer(types.float32)
 
 
@@ -75,7 +77,7 @@ def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 def _emit_mask(builder: Any, count: Any) -> Any:
-    lanes = ir.VectorType(INT32, LANES)(list(range(LANES)))
+    lanes = _INTEGERS(list(range(LANES)))
     return builder.icmp_signed("<", lanes, emit_splat(builder, builder.trunc(count, INT32)))
 
 
@@ -111,6 +113,16 @@ def _emit_transpose(builder: Any, base: Any) -> None:
         ]
     for i, row in enumerate(rows):
         emit_store(builder, base, INT32(i * LANES), row)
+
+
+def _emit_exponent(builder: Any, x: Any) -> Any:
+    bits = builder.sub(builder.bitcast(x, _INTEGERS), _INTEGERS([_ROOT_HALF_BITS] * LANES))
+    return builder.sitofp(builder.ashr(bits, _INTEGERS([23] * LANES)), VECTOR)
+
+
+def _emit_ldexp(builder: Any, x: Any, exponent: Any) -> Any:
+    shifted = builder.shl(builder.fptosi(exponent, _INTEGERS), _INTEGERS([23] * LANES))
+    return builder.bitcast(builder.add(builder.bitcast(x, _INTEGERS), shifted), VECTOR)
 
 
 def _emit_prefetch(builder: Any, base: Any, index: Any) -> None:
@@ -180,6 +192,14 @@ fma = operation(vector(vector, vector, vector), emit_fma)
 maximum = operation(_binary, lambda ir_, a, b: ir_.select(ir_.fcmp_ordered(">", b, a), b, a))
 minimum = operation(_binary, lambda ir_, a, b: ir_.select(ir_.fcmp_ordered("<", b, a), b, a))
 sqrt = operation(_unary, lambda ir_, x: emit_call(ir_, f"llvm.sqrt.v{LANES}f32", VECTOR, x))
+#: ``if_above(a, b, x, y)``: ``x if a > b else y``.
+if_above = operation(
+    vector(vector, vector, vector, vector),
+    lambda ir_, a, b, x, y: ir_.select(ir_.fcmp_ordered(">", a, b), x, y),
+)
+#: ``exponent(x)``: ``log2(x)``, rounded. ``ldexp(x, n)``: ``x * 2**n``. Both need normal numbers.
+exponent = operation(_unary, _emit_exponent)
+ldexp = operation(_binary, _emit_ldexp)
 #: ``lane_sums(p)``: lane i is the sum of the i-th of the ``LANES`` vectors at ``p``.
 lane_sums = operation(vector(pointer), _emit_lane_sums)
 #: ``transpose(p)`` swaps the rows and columns of the ``LANES`` vectors at ``p``.

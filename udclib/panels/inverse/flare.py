@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 from udclib.isp import decode, encode
 from udclib.isp.bayer import check_channels
+from udclib.kernels.fallback import or_plain
+from udclib.kernels.recycling import empty_image
 from udclib.kernels.strips import by_rows, map_strips
-from udclib.kernels.switch import is_inference
+from udclib.kernels.switch import is_inference, remember_layers, use_cpu_kernels
 from udclib.panels.enlarging import enlarge
 from udclib.schema import Range, parse
 
@@ -57,30 +59,41 @@ class FlareRemover(nn.Module):
         self.head = nn.Conv2d(widths[0], 24, 3, padding=1)
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
+        remember_layers(self)
 
     def forward(self, capture: Tensor) -> Tensor:
         check_channels(capture, 3, "A capture with flare")
-        skips_work = is_inference(self, capture)
-        if skips_work and capture.amax() < SATURATED:
+        if not is_inference(self, capture):
+            light = _in_whole_cells(capture)
+            return _cropped(self._blended(light, _shares(light, light, CELL)), capture)
+        if capture.amax() < SATURATED:
             return capture
-        right, below = (
-            (CELL - side % CELL) % CELL for side in (capture.shape[3], capture.shape[2])
-        )
-        light = F.pad(capture, (0, right, 0, below), mode="replicate")
-        shares = _shares(light)
-        if skips_work:
-            for cells in _windows(shares):
-                rows, columns = (slice(part.start * CELL, part.stop * CELL) for part in cells)
-                window = light[..., rows, columns]
-                window.copy_(self._blended(window, shares[..., cells[0], cells[1]]))
-        else:
-            light = self._blended(light, shares)
-        if skips_work and not (right or below):
-            return light
-        return F.pad(light, (0, -right, 0, -below))
+        lowest, highest = _column_extremes(capture)
+        shares = _shares(lowest, highest, (1, CELL))
+        windows = _windows(shares)
+        if not windows:
+            return capture
+        capture = capture.contiguous(memory_format=torch.channels_last)
+        result = empty_image(capture.shape, capture).copy_(capture)
+        for cells in windows:
+            rows, columns = (slice(part.start * CELL, part.stop * CELL) for part in cells)
+            out, light = (image[..., rows, columns] for image in (result, capture))
+            self._blend_into(out, light, shares[..., cells[0], cells[1]])
+        return result
+
+    def _blend_into(self, out: Tensor, light: Tensor, shares: Tensor) -> None:
+        if use_cpu_kernels(self, light):
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.flare import remove_flare
+
+                return remove_flare(self, light, shares, out)
+        out.copy_(_cropped(self._blended(_in_whole_cells(light), shares), light))
 
     def correct(self, image: Tensor) -> Tensor:
-        """The network itself, on sRGB values in [0, 1] whose sides are multiples of 16."""
+        """The network itself, on sRGB values in [0, 1] whose sides are multiples of 16.
+
+        ``kernels/cpu/flare.py`` repeats this and the blend: change the two together.
+        """
         quads = F.pixel_unshuffle(image, 2).contiguous(memory_format=torch.channels_last)
         # The two ends go strip by strip, since their maps are the large ones.
         x = map_strips(
@@ -127,25 +140,45 @@ class _Block(nn.Module):
         return self.second(F.relu(self.first(x), inplace=True)).add_(x)
 
 
+def _in_whole_cells(light: Tensor) -> Tensor:
+    right, below = ((CELL - side % CELL) % CELL for side in (light.shape[3], light.shape[2]))
+    return F.pad(light, (0, right, 0, below), mode="replicate")
+
+
+def _cropped(padded: Tensor, like: Tensor) -> Tensor:
+    return F.pad(padded, (0, like.shape[3] - padded.shape[3], 0, like.shape[2] - padded.shape[2]))
+
+
 def _blend(light: Tensor, corrected: Tensor, weight: Tensor) -> Tensor:
     return light + weight * (decode(corrected.clamp(0, 1), "srgb") - light)
 
 
-def _shares(light: Tensor) -> Tensor:
-    """How much of the correction each cell gets, B x 1 x h x w: all near lamps, none far away."""
-    allowed = 1 - _grown(_white_areas(light), _FULL_CELLS)
-    lamps = F.max_pool2d(light.amax(1, keepdim=True), CELL) >= SATURATED
+def _column_extremes(light: Tensor) -> list[Tensor]:
+    """The lowest and highest light in each column of each cell. Whole rows compare fastest."""
+    bands = [(band.amin(2), band.amax(2)) for band in light.split(CELL, 2)]
+    right = (0, -light.shape[3] % CELL, 0, 0)
+    return [F.pad(torch.stack(rows, 2), right, "replicate") for rows in zip(*bands, strict=True)]
+
+
+def _shares(lowest: Tensor, highest: Tensor, cell: int | tuple[int, int]) -> Tensor:
+    """How much of the correction each cell gets, B x 1 x h x w: all near lamps, none far away.
+
+    It takes the light twice, or its extremes over parts of cells, with ``cell`` of them in each.
+    """
+    darkest = -F.max_pool2d(-lowest.amin(1, keepdim=True), cell)
+    brightest = F.max_pool2d(highest.amax(1, keepdim=True), cell)
+    allowed = 1 - _grown(_white_areas(darkest), _FULL_CELLS)
+    lamps = brightest >= SATURATED
     near = _grown(lamps * allowed, _FULL_CELLS + _FADE_CELLS) * allowed
     return F.avg_pool2d(F.pad(near, (_FADE_CELLS,) * 4, mode="replicate"), 2 * _FADE_CELLS + 1, 1)
 
 
-def _white_areas(light: Tensor) -> Tensor:
+def _white_areas(darkest: Tensor) -> Tensor:
     """1 for the middle of each 3 x 3 white cells.
 
     The network cannot tell how much of such an area is lamp. It would tint it, and ring it.
     """
-    darker = F.max_pool2d(-light.amin(1, keepdim=True), CELL) > -_WHITE
-    return 1 - _grown(darker.to(light.dtype), 1)
+    return 1 - _grown((darkest < _WHITE).to(darkest.dtype), 1)
 
 
 def _grown(cells: Tensor, reach: int) -> Tensor:
