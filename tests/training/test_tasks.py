@@ -9,7 +9,7 @@ import torch
 from tests.training import tiny
 from tests.training.test_data import task
 from tests.zoo import tiny as models
-from udclib import UDCError, load_pretrained
+from udclib import UDCError, evaluate, load_pretrained
 from udclib.blocks import MGFN
 from udclib.panels import Dehazer
 from udclib.training import train
@@ -93,6 +93,13 @@ def test_a_frozen_part_of_ones_own_network_keeps_its_weights_and_statistics():
     trained = train(tiny.recipe(model={}, steps=2), "run", network=own).model.network
     tiny.assert_same_weights(trained[0], frozen)
     assert trained[1].bias.any() and trained[1].running_mean.any()
+
+
+def test_a_plain_network_with_strides_is_validated_as_restore_runs_it():
+    own = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 32, 32), torch.nn.ConvTranspose2d(4, 3, 32, 32))
+    recipe = tiny.recipe(model={}, steps=1, validation={"pairs": [{"path": "pairs"}]})
+    result = train(recipe, "run", network=own)  # the frames' 48 rows are no multiple of 32
+    assert result.best.psnr == pytest.approx(evaluate(result.model, "pairs").mean["psnr"], abs=1e-3)
 
 
 def test_a_stage_without_a_task_is_refused_by_name():

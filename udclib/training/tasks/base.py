@@ -1,13 +1,17 @@
 """What the loop asks of a task, and what the tasks that learn from crops of frames share."""
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from udclib.isp import mirror_pad
+from udclib.models.spec import declared_spec
 from udclib.training.data import Batches, Sources
 from udclib.training.data.frames import Frame
 from udclib.training.data.simulated import SimulatedSource
@@ -15,6 +19,8 @@ from udclib.training.inputs import Inputs
 from udclib.training.losses import ImageLoss
 from udclib.training.recipe import Loss, Recipe
 from udclib.zoo import Restorer
+
+_SIZE_MULTIPLE = 64
 
 
 class Task(ABC):
@@ -89,4 +95,15 @@ class FrameTask(Task):
 
     @torch.no_grad()
     def _score(self, make: Callable[[], Frame]) -> float:
-        return self.score(make())
+        frame = make()
+        try:
+            return self.score(frame)
+        except (RuntimeError, AssertionError, IndexError):
+            if declared_spec(self.network):
+                raise
+        # A plain module with strides takes only some sizes. It gets the border that restore adds.
+        below, right = (-side % _SIZE_MULTIPLE for side in frame.target.shape[1:])
+        prepared = mirror_pad(frame.prepared[None], 0, below, 0, right)[0]
+        return self.score(
+            Frame(prepared, F.pad(frame.target, (0, right, 0, below), value=math.nan))
+        )
