@@ -23,7 +23,7 @@ class Model:
 
     :param network: ``"dreudc"`` or ``"sgsformer"``; a stage, such as ``"dehazer"``; or
         ``"encoder"`` for the triplet loss.
-    :param config: The arguments of the network's class.
+    :param config: The arguments of the network's class. Over 250 million parameters are refused.
     :param start: A checkpoint to fine-tune: anything that ``load_pretrained`` opens. A ``config``
         with fewer blocks takes the first ones of each stage, and a raw DREUDC may become RGB.
     :param domain: What the input's and the output's numbers mean.
@@ -155,7 +155,7 @@ class Recipe:
     :param minutes: Wall time, from the call to the last file written.
     :param batch: Crops that one process takes at once.
     :param accumulate: Batches per step.
-    :param crop: The side of a crop.
+    :param crop: The side of a crop. A step may have up to 128 million pixels.
     :param checkpoints: How often in the run the model is validated and saved.
     :param equalise: With the triplet loss, keep the encoder from going by colour and brightness. A
         third of the scenes get equal channel means, and in a third the panels exchange theirs.
