@@ -9,6 +9,12 @@ from skimage import data
 
 EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 TAGS = ("colorspace", "color_range", "color_trc", "color_primaries")
+SETTINGS = {
+    "libx264": {"crf": "14"},
+    "libx265": {"crf": "14", "x265-params": "log-level=none"},
+    "libvpx": {"crf": "14", "deadline": "realtime"},
+    "libvpx-vp9": {"crf": "14", "deadline": "realtime"},
+}
 TICKS = 90_000
 
 
@@ -37,12 +43,13 @@ def write_clip(
     flags = {"movflags": "faststart"} if path.suffix in (".mp4", ".mov") else {}
     with av.open(path, "w", container_options=flags) as file:
         file.metadata.update(metadata)
-        settings = {"crf": "14", "x265-params": "log-level=none", "deadline": "realtime"}
+        settings = SETTINGS.get(codec, {})
         video = file.add_stream(codec, 30, settings | dict(options), time_base=Fraction(1, TICKS))
         frames = [each if isinstance(each, av.VideoFrame) else _frame(each) for each in frames]
-        video.width, video.height, video.pix_fmt = frames[0].width, frames[0].height, format
+        encoder = video.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = frames[0].width, frames[0].height, format
         for name, value in zip(TAGS, tags, strict=True):
-            setattr(video, name, value)
+            setattr(encoder, name, value)
         if turn:
             video.set_display_rotation(*turn)
         if sound:

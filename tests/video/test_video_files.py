@@ -75,11 +75,18 @@ def test_only_the_pictures_change(tmp_path, name, codec, format, sound, tags):
             [frame.pts * frame.time_base for frame in frames],
             bytes(first.side_data["DISPLAYMATRIX"]),
             sound and sound_of(path),
-            (about["title"], about["creation_time"]),
+            (about["title"], {*about["creation_time"].split(";")}),
         )
 
     assert facts(result) == facts(source)
     assert psnr(rgb(result), rgb(source) * Dim.GAINS) > 36
+
+
+def test_the_date_survives_being_restored_twice(tmp_path):
+    date = {"creation_time": "2024-05-06T07:08:09.000000Z"}
+    once = restore(write_clip(tmp_path / "a.mp4", pan(2, (64, 96)), metadata=date), "b.mp4")
+    with av.open(once) as first, av.open(restore(once, "c.mp4")) as second:
+        assert second.metadata["creation_time"] == first.metadata["creation_time"]
 
 
 # BT.2111 and BT.709 give the 10-bit codes of 100% red, and BT.601 the 8-bit ones.

@@ -53,9 +53,7 @@ def restore_frames(
         :func:`restore`.
     """
     job = ClipJob(Path(video), Engine(model, Options(**options)))
-    return (
-        Frame(picture.to_pixels(restored), picture.frame.time) for picture, restored in job.frames()
-    )
+    return (Frame(picture.to_pixels(restored), picture.time) for picture, restored in job.frames())
 
 
 def sample_frames(path: Path, count: int) -> Iterator[io.Photo]:
@@ -108,7 +106,7 @@ class ClipJob:
         with closing(ahead(Picture(frame, turn) for frame in self.clip.frames())) as pictures:
             for picture in pictures:
                 captured = squeezed(io.to_tensor(picture.photo.pixels))
-                if steadier and steadier.advance(captured, picture.frame.time):
+                if steadier and steadier.advance(captured, picture.time):
                     level = Leveller()
                 with naming_out_of_memory():
                     restored = io.to_tensor(engine.restore(picture.photo, name, False, None).pixels)

@@ -18,6 +18,7 @@ class Picture:
 
     def __init__(self, frame: av.VideoFrame, orientation: int) -> None:
         self.frame, self._is_hdr = frame, frame.color_trc in (hdr.HLG, hdr.PQ)
+        self.time = frame.time or 0.0
         # Whatever curve an ordinary clip names, phones show it as they show an sRGB photo.
         self._signal = self._seen = pixels = io.from_tensor(colour.to_rgb(frame))
         if self._is_hdr:

@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
-from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -44,8 +43,8 @@ class Clip:
         with self.open() as file:
             stream = self.picture_stream(file)
             self.codec = stream.codec_context.codec.canonical_name
-            self.time_base: Fraction = stream.time_base or Fraction(1, 1000)
-            self.rate: Fraction = stream.average_rate or stream.guessed_rate or Fraction(30)
+            self.time_base = stream.time_base or av.AVRational(1, 1000)
+            self.rate = stream.average_rate or stream.guessed_rate or av.AVRational(30)
             self._scan(file, stream)
         self._like: av.VideoFrame | None = None
         with closing(self.frames()) as frames:
@@ -57,8 +56,7 @@ class Clip:
         # A fixed demuxer and protocol: FFmpeg would also follow playlists, and names like URLs.
         demuxer = "matroska" if is_matroska(self.container) else "mov"
         try:
-            name = f"file:{self.path}"
-            return av.open(name, "r", demuxer, metadata_errors="surrogateescape")
+            return av.open(f"file:{self.path}", "r", demuxer)
         except av.FFmpegError as error:
             raise UDCError(
                 f"{self.path} is damaged at {clock(0)}: its index is broken or missing, as when a "
@@ -113,7 +111,7 @@ class Clip:
     def display_matrix(self) -> list[int] | None:
         """How players turn and mirror the frames: FFmpeg's nine numbers."""
         stored = self.first.side_data.get("DISPLAYMATRIX")
-        return stored and np.frombuffer(stored, np.int32).tolist()
+        return None if stored is None else np.frombuffer(bytes(stored), np.int32).tolist()
 
     @property
     def orientation(self) -> int:
@@ -124,11 +122,11 @@ class Clip:
 
     def _scan(self, file: InputContainer, stream: av.VideoStream) -> None:
         """Count the frames, and look for a break in any stream."""
-        check_size(stream.width or 1, stream.height or 1)
+        check_size(stream.codec_context.width or 1, stream.codec_context.height or 1)
         time = 0.0
         try:
             for packet in file.demux():
-                if packet.is_corrupt or (packet.stream is stream and _has_hole(packet)):
+                if packet.is_corrupt or (packet.stream is stream and _has_hole(packet, stream)):
                     self._break = time
                     return
                 if packet.stream is stream and packet.size:
@@ -212,9 +210,9 @@ def _seconds(packet: av.Packet) -> float:
     return float((packet.pts or 0) * packet.time_base)
 
 
-def _has_hole(packet: av.Packet) -> bool:
+def _has_hole(packet: av.Packet, stream: av.VideoStream) -> bool:
     """Whether data is zeroed, as by a bad disk. H.264 and HEVC have no such run before the end."""
-    return packet.stream.name in ("h264", "hevc") and _HOLE in bytes(packet).rstrip(b"\0")
+    return stream.name in ("h264", "hevc") and _HOLE in bytes(packet).rstrip(b"\0")
 
 
 def _ends_after(stream: av.stream.Stream, size: int) -> bool:

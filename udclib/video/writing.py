@@ -50,7 +50,7 @@ def writing(
 
         def write(frame: av.VideoFrame) -> None:
             durations[frame.pts] = frame.duration
-            copy_until(frame.time)  # in step, so that the muxer has to hold nothing back
+            copy_until(frame.time or 0)  # in step, so that the muxer has to hold nothing back
             encode(frame)
 
         yield write
@@ -87,13 +87,7 @@ def _creating(clip: Clip, path: Path) -> Iterator[tuple[InputContainer, OutputCo
         }
     with atomic_file(path) as draft, clip.open() as source:
         try:
-            with av.open(
-                f"file:{draft}",
-                "w",
-                MUXERS[suffix],
-                container_options=options,
-                metadata_errors="surrogateescape",
-            ) as file:
+            with av.open(f"file:{draft}", "w", MUXERS[suffix], container_options=options) as file:
                 yield source, file
         except av.FFmpegError as error:
             raise UDCError(f"Cannot write {path}: {error.strerror}.") from error
@@ -111,7 +105,8 @@ def _start(
         new.metadata.update(_lasting(old.metadata, strip_private))
         new.disposition = old.disposition
         if new.name in ("hevc", "libx265") and file.format.name != "matroska":
-            new.codec_tag = "hvc1"  # Apple's players refuse FFmpeg's default
+            assert new.codec_context is not None
+            new.codec_context.codec_tag = "hvc1"  # Apple's players refuse FFmpeg's default
     file.metadata.update(_lasting(source.metadata, strip_private))
     file.set_chapters(source.chapters())
     try:
@@ -132,6 +127,7 @@ def _copier(
     def copy_until(time: float) -> None:
         nonlocal waiting
         while waiting is not None and (waiting.dts or 0) * waiting.time_base <= time:
+            assert waiting.stream is not None
             waiting.stream = copies[waiting.stream]
             file.mux(waiting)
             waiting = next(packets, None)
@@ -141,7 +137,8 @@ def _copier(
 
 def _lasting(tags: dict[str, str], strip_private: bool) -> dict[str, str]:
     return {
-        name: value
+        # MP4 may store the date twice, and FFmpeg then reads both as one text, which is no date.
+        name: value.partition(";")[0] if name == "creation_time" else value
         for name, value in tags.items()
         if not _STALE.fullmatch(name) and not (strip_private and _PRIVATE.search(name))
     }
@@ -196,12 +193,13 @@ def _add_encoder(
         options = {"crf": f"{factor:.1f}", "preset": "veryfast", "x264-params": ":".join(settings)}
     stream = file.add_stream(name, clip.rate, options, time_base=clip.time_base)
     assert isinstance(stream, av.VideoStream)
-    stream.width, stream.height, stream.pix_fmt = first.width, first.height, _format(first, name)
-    stream.thread_type = "AUTO"
+    encoder = stream.codec_context
+    encoder.width, encoder.height, encoder.pix_fmt = first.width, first.height, _format(first, name)
+    encoder.thread_type = "AUTO"
     for tag in TAGS:
-        setattr(stream, tag, getattr(first, tag))
+        setattr(encoder, tag, getattr(first, tag))
     if ratio := source.sample_aspect_ratio:
-        stream.codec_context.sample_aspect_ratio = ratio
+        encoder.sample_aspect_ratio = ratio
     stream.set_display_matrix(clip.display_matrix)
     return stream
 
