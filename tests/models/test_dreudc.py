@@ -6,12 +6,12 @@ import pytest
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
-from torch.nn.modules.module import register_module_forward_hook
 from torch.testing import assert_close
 
 from tests.oracles.dreudc import like_authors
 from udclib import UDCError
 from udclib.kernels import fast_kernels, strip_budget
+from udclib.kernels.progress import watching
 from udclib.models import DREUDC, DegradationEncoder, dreudc
 from udclib.models.spec import CHANNELS
 
@@ -175,25 +175,22 @@ def test_compiles_as_one_graph(training):
         assert network.stem.weight.grad.any()
 
 
-@pytest.mark.parametrize("kernels", [True, False])
 @pytest.mark.parametrize(("input", "height"), [("rgb", 333), ("raw", 384), ("rgb+raw", 66)])
 @torch.no_grad()
-def test_a_streamed_frame_equals_the_whole_one(input, height, kernels, monkeypatch):
+def test_a_streamed_frame_equals_the_whole_one(input, height, monkeypatch):
     torch.manual_seed(0)
     network = DREUDC(
         8, (1, 2, 1, 0, 1, 1), encoder_width=4, representation_dim=8, input=input
     ).eval()
-    image, rows = torch.rand(2, CHANNELS[input], height, 38), []
-    with fast_kernels(kernels):
-        whole = network(image)
-        monkeypatch.setattr(dreudc, "_MAX_WHOLE_PIXELS", 0)
-        monkeypatch.setattr(dreudc, "_BAND_PIXELS", 1)
-        with register_module_forward_hook(
-            lambda part, _, out: rows.append(out.shape[2]) if part is network.stages[5][0] else None
-        ):
-            torch.testing.assert_close(network(image), whole, atol=1e-4, rtol=0)
-        assert len(rows) > 1 and max(rows) <= 56
-        rows.clear()
-        network.stages[5][0].register_forward_hook(lambda _, __, out: rows.append(out.shape[2]))
-        network(image)
-    assert len(rows) == 1  # a hook is shown the whole map
+    image, shares, rows = torch.rand(2, CHANNELS[input], height, 38), [], []
+    with fast_kernels(False):
+        whole, representation = network(image), network.encoder(image)
+    monkeypatch.setattr(dreudc, "_MAX_WHOLE_PIXELS", 0)
+    monkeypatch.setattr("udclib.kernels.cpu.streaming._BAND_PIXELS", 1)
+    with watching(shares.append):
+        torch.testing.assert_close(network(image), whole, atol=1e-4, rtol=0)
+    torch.testing.assert_close(network.encoder(image), representation, atol=1e-6, rtol=0)
+    assert len(shares) == 2 * -(-height // 64) and sum(shares) == pytest.approx(1)
+    network.stages[5][0].register_forward_hook(lambda _, __, out: rows.append(out.shape[2]))
+    network(image)
+    assert rows == [-(-height // 64) * 32]  # a hook is shown the whole map

@@ -82,13 +82,12 @@ def test_windows_strips_and_kernels_give_the_plain_form(height, width, seed):
     assert torch.equal(capture, given)
 
 
-def test_the_kernels_leave_no_seam_between_bands_or_strips(monkeypatch):
+def test_the_kernels_leave_no_seam_between_bands(monkeypatch):
     stage, capture = remover((10, 20, 8, 8)), 1.1 * torch.rand(2, 3, 603, 45) - 0.05
     for weight in stage.parameters():
         weight.data *= 2  # so that the furthest pixels count too
     plain = stage(capture).detach()
-    monkeypatch.setattr("udclib.kernels.cpu.flare._BAND_PIXELS", 48 * 200)
-    monkeypatch.setattr("udclib.kernels.cpu.flare._STRIP_PIXELS", 48 * 50)
+    monkeypatch.setattr("udclib.kernels.cpu.streaming._BAND_PIXELS", 1)
     monkeypatch.setattr(FlareRemover, "correct", lambda *_: pytest.fail("the plain form ran"))
     with torch.no_grad():
         torch.testing.assert_close(stage(capture), plain, atol=2e-4, rtol=0)

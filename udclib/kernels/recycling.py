@@ -39,13 +39,11 @@ def _recycling() -> Iterator[None]:
         spare_buffers.reset(token)
 
 
-def empty_image(size: Sequence[int], like: Tensor) -> Tensor:
-    """An uninitialised channels-last B x C x H x W image, with the type and device of ``like``."""
+def empty_image(size: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """An uninitialised channels-last B x C x H x W image."""
     batch, channels, height, width = size
-    if like.is_cpu and like.dtype == torch.float32 and math.prod(size) >= _HUGE_PAGE_FLOATS:
+    if device.type == "cpu" and dtype == torch.float32 and math.prod(size) >= _HUGE_PAGE_FLOATS:
         # NumPy asks the system for huge pages, which are several times cheaper to touch.
         pixels = np.empty((batch, height, width, channels), np.float32)
         return torch.from_numpy(pixels).permute(0, 3, 1, 2)
-    return torch.empty(
-        tuple(size), dtype=like.dtype, device=like.device, memory_format=torch.channels_last
-    )
+    return torch.empty(tuple(size), dtype=dtype, device=device, memory_format=torch.channels_last)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from udclib.kernels.recycling import empty_image
 from udclib.kernels.switch import has_own_layers, is_inference
 
 _CPU_BUDGET = 64 << 20
@@ -121,9 +122,7 @@ def map_strips(
             part = strip.trim(function(*(strip.read(x, device) for x in maps)), scale)
         if strip.start == 0:
             size = (*part.shape[:2], _scaled(maps[0].shape[2], scale), part.shape[3])
-            out = torch.empty(
-                size, dtype=part.dtype, device=home, memory_format=torch.channels_last
-            )
+            out = empty_image(size, part.dtype, home)
         out[:, :, _scaled(strip.start, scale) : _scaled(strip.stop, scale)] = part
     return out
 

@@ -1,7 +1,6 @@
 """DREUDC: restoration conditioned on a panel-specific degradation representation."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated
 
 import torch
@@ -14,26 +13,21 @@ from udclib.errors import UDCError
 from udclib.kernels.fallback import or_plain
 from udclib.kernels.fsas import PATCH
 from udclib.kernels.recycling import recycling_maps
-from udclib.kernels.streaming import LazyMap
 from udclib.kernels.strips import map_strips
 from udclib.kernels.switch import (
-    has_own_layers,
     is_as_built,
-    is_inference,
     is_tracing,
     is_untouched,
     remember_layers,
     use_cpu_kernels,
 )
 from udclib.models.encoder import DegradationEncoder
-from udclib.models.packing import check_image, pack_cells
+from udclib.models.packing import check_image, pack_cells, padded_indices
 from udclib.models.spec import CHANNELS, InputKind, NetworkSpec, OutputKind
 from udclib.schema import Range, parse
 
 CELL_MULTIPLE = 4 * PATCH  # whole patches at the coarsest level
-# Streaming computes each layer's margins twice, so it starts where whole maps take gigabytes.
-_MAX_WHOLE_PIXELS = 16_000_000
-_BAND_PIXELS = 3_000_000
+_MAX_WHOLE_PIXELS = 600_000  # above it, the CPU kernels keep no feature map at full size
 
 
 @dataclass(frozen=True)
@@ -121,11 +115,15 @@ class DREUDC(nn.Module):
     def forward(self, image: Tensor, representation: Tensor | None = None) -> Tensor:
         """Restore ``image``. A ``representation`` (B x its length) replaces the encoder's."""
         check_image(self, image, self.config.input)
+        if representation is None and self.encoder is not None:
+            representation = self.encoder(image)
+        if self._is_streamed(image, representation):
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.dreudc import run_dreudc
+
+                indices = padded_indices(image, CELL_MULTIPLE)
+                return run_dreudc(self, image, representation, *indices)
         with recycling_maps():
-            if representation is None and self.encoder is not None:
-                representation = self.encoder(image)
-            if self._is_streamed(image, representation):
-                return self._stream(image, representation)
             cells = pack_cells(self.embed, image, CELL_MULTIPLE)
             restored = self._leave(self._levels(cells, representation), cells)
         below, right = image.shape[2] - restored.shape[2], image.shape[3] - restored.shape[3]
@@ -151,40 +149,15 @@ class DREUDC(nn.Module):
         return self.embed, self.stem, self.stages, self.downs, self.ups, self.head
 
     def _is_streamed(self, image: Tensor, y: Tensor | None) -> bool:
+        inputs = [image] if y is None else [image, y]
         return (
-            is_inference(self, image, image if y is None else y)
-            and image.is_cpu
-            and image[:, 0].numel() > _MAX_WHOLE_PIXELS
+            not is_tracing()
+            and image.shape[2] * image.shape[3] > _MAX_WHOLE_PIXELS
             and all(
-                is_untouched(part) and has_own_layers(part) for part in self._restoring_layers()
+                is_untouched(part) and use_cpu_kernels(part, *inputs)
+                for part in self._restoring_layers()
             )
         )
-
-    def _stream(self, image: Tensor, y: Tensor | None) -> Tensor:
-        """What `forward` computes, band by band, with no feature map at full size."""
-        batch, _, height, width = image.shape
-
-        def pack(start: int, stop: int) -> Tensor:
-            return pack_cells(self.embed, image[:, :, 2 * start : 2 * stop], CELL_MULTIPLE)
-
-        cells = LazyMap(pack, -(-height // (2 * CELL_MULTIPLE)) * CELL_MULTIPLE, CELL_MULTIPLE)
-        x, skips = cells.then(self._enter, margin=1), []
-        for level, stage in enumerate(self.stages):
-            if level in (1, 2):
-                skips.append(x)
-                x = x.then(self.downs[level - 1], margin=1, scale=0.5)
-            elif level in (4, 5):
-                x = x.then(self.ups[level - 4], skips.pop(), margin=2, multiple=2, scale=2)
-            for block in stage.children():
-                x = x.then(partial(block, y=y), margin=PATCH, multiple=PATCH)
-        restored = x.then(self._leave, cells, margin=2, multiple=2, scale=2)
-        step = -(-_BAND_PIXELS // (batch * width * 2 * CELL_MULTIPLE)) * 2 * CELL_MULTIPLE
-        for top in range(0, height, step):
-            band = restored.compute(top, min(top + step, restored.height))
-            if top == 0:
-                out = band.new_empty(batch, band.shape[1], height, width)
-            out[:, :, top : top + step] = band[:, :, : height - top, :width]
-        return out
 
     def _enter(self, cells: Tensor) -> Tensor:
         if not self._has_own_ends():

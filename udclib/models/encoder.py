@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from udclib.kernels.fallback import or_plain
 from udclib.kernels.strips import plan_strips, weight_device
 from udclib.kernels.switch import remember_layers, use_cpu_kernels
-from udclib.models.packing import check_image, pack_cells
+from udclib.models.packing import check_image, pack_cells, padded_indices
 from udclib.models.spec import CHANNELS, InputKind, NetworkSpec
 from udclib.schema import Range, parse
 
@@ -61,27 +61,22 @@ class DegradationEncoder(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         check_image(self, image, self.config.input)
-        cells = pack_cells(self, image)
-        # The kernels hold two maps and do not mind the cache, so they get longer strips.
-        cost = self.config.width // 2 + 1 if use_cpu_kernels(self, cells) else 3 * self.config.width
+        if use_cpu_kernels(self, image):
+            with or_plain("CPU"):
+                from udclib.kernels.cpu.dreudc import run_encoder
+
+                return run_encoder(self.layers, image, *padded_indices(image))
+        cells, cost = pack_cells(self, image), 3 * self.config.width
         strips = plan_strips(self, cells, margin=_REACH, multiple=_STRIDE, floats_per_pixel=cost)
         device = weight_device(self, cells)
         if strips is None or len(strips) == 1:
-            return self._features(cells.to(device)).mean((2, 3))
+            return self.layers(cells.to(device)).mean((2, 3))
         sums, count = [], 0
         for strip in strips:
-            features = strip.trim(self._features(strip.read(cells, device)), 1 / _STRIDE)
+            features = strip.trim(self.layers(strip.read(cells, device)), 1 / _STRIDE)
             sums.append(features.sum((2, 3), dtype=torch.promote_types(cells.dtype, torch.float32)))
             count += features.shape[2] * features.shape[3]
         return (torch.stack(sums).sum(0) / count).to(features.dtype)
-
-    def _features(self, cells: Tensor) -> Tensor:
-        if use_cpu_kernels(self, cells):
-            with or_plain("CPU"):
-                from udclib.kernels.cpu.layers import run_encoder_layers
-
-                return run_encoder_layers(self.layers, cells)
-        return self.layers(cells)
 
     def project(self, representation: Tensor) -> Tensor:
         """The embedding that the triplet loss compares, B x ``representation_dim``."""

@@ -38,11 +38,15 @@ def pack_cells(layer: nn.Module, image: Tensor, multiple: int = 1) -> Tensor:
             from udclib.kernels.cpu.cells import image_to_cells
             from udclib.kernels.cpu.maps import to_tensor
 
-            rows, columns = (_padded_indices(length, multiple) for length in image.shape[2:])
-            return to_tensor(image_to_cells(image, rows, columns, 2))
+            return to_tensor(image_to_cells(image, *padded_indices(image, multiple), 2))
     if image.shape[1] > 1:
         image = _pad(image, 2)
     return channels_last(_pad(F.pixel_unshuffle(image, 2), multiple))
+
+
+def padded_indices(image: Tensor, multiple: int = 1) -> tuple[Tensor, Tensor]:
+    """The rows and the columns of ``image`` that `pack_cells` takes."""
+    return _padded_indices(image.shape[2], multiple), _padded_indices(image.shape[3], multiple)
 
 
 def _padded_indices(length: int, multiple: int) -> Tensor:

@@ -12,6 +12,7 @@ from udclib import isp
 from udclib.io import Photo, RawImage, to_tensor
 from udclib.isp import CFA, Domain, Encoding
 from udclib.isp.demosaicing import DEMOSAIC_REACH
+from udclib.isp.recoding import recode_frames
 from udclib.kernels.strips import by_rows
 from udclib.pipeline.framing import AS_IT_IS, Framing
 from udclib.pipeline.running import Runner
@@ -39,7 +40,7 @@ def restore_photo(
         x = isp.mirror_pad(x, 0, int(height == 1), 0, int(width == 1))
     restored = _restored(x, run, framings, given)[..., :height, :width]
     del x
-    return by_rows(lambda y: isp.recode(y, domain.encoding, encoding).clamp(0, 1), restored)
+    return recode_frames(restored, domain.encoding, encoding, clip=True)
 
 
 def restore_raw(
@@ -75,13 +76,13 @@ def _restored(
     if cfa:
         light = by_rows(replace(own, encoding="linear").develop, x, margin=DEMOSAIC_REACH)
     else:
-        light = by_rows(partial(isp.decode, encoding=encoding), x)
+        light = recode_frames(x, encoding, "linear")
     total = torch.zeros_like(light)
     for framing in framings:
         restored = _as_rgb(run(framing.into(light, measured), encoding="linear"), domain)
-        restored = by_rows(partial(isp.decode, encoding=domain.encoding), restored)
+        restored = recode_frames(restored, domain.encoding, "linear")
         total.add_(framing.back(restored, light), alpha=1 / len(framings))
-    return by_rows(partial(isp.encode, encoding=domain.encoding), total)
+    return recode_frames(total, "linear", domain.encoding)
 
 
 def white_balance(raw: RawImage, domain: Domain) -> tuple[float, float, float]:
@@ -91,9 +92,12 @@ def white_balance(raw: RawImage, domain: Domain) -> tuple[float, float, float]:
 
 def render(restored: Tensor, raw: RawImage, domain: Domain, encoding: Encoding) -> Tensor:
     """The result of `restore_raw` in sRGB primaries and ``encoding``, in [0, 1]."""
-    if raw.colour_matrix is None and encoding == domain.encoding:
-        return by_rows(lambda y: y.clamp(0, 1), restored)
-    return by_rows(lambda y: raw.render(isp.decode(y, domain.encoding), encoding), restored)
+    if raw.colour_matrix is None:
+        return recode_frames(restored, domain.encoding, encoding, clip=True)
+    light = by_rows(
+        partial(raw.render, encoding="linear"), recode_frames(restored, domain.encoding, "linear")
+    )
+    return recode_frames(light, "linear", encoding)
 
 
 def to_sensor(restored: Tensor, raw: RawImage, domain: Domain, gain: float) -> Tensor:

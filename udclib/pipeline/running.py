@@ -16,6 +16,7 @@ from udclib.devices import DTYPES, HOST, Precision, is_out_of_memory
 from udclib.errors import UDCError
 from udclib.isp import CFA, Encoding
 from udclib.kernels import strip_budget
+from udclib.kernels.progress import watching
 from udclib.messages import tell
 from udclib.models.spec import CHANNELS, declared_spec
 from udclib.zoo import Restorer
@@ -167,7 +168,7 @@ def _reporting(model: Restorer, x: Tensor, advance: Advance | None) -> Iterator[
             advance(share / len(parts))
 
     # A hook on the blocks themselves would tell the network that its whole maps are wanted.
-    with nn.modules.module.register_module_forward_hook(report):
+    with nn.modules.module.register_module_forward_hook(report), watching(advance):
         yield
 
 

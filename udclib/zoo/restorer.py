@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -14,8 +13,9 @@ from udclib import isp
 from udclib.errors import UDCError
 from udclib.isp import CFA, Domain, Encoding
 from udclib.isp.demosaicing import DEMOSAIC_REACH
-from udclib.kernels.strips import by_rows, run_on_strips
-from udclib.kernels.switch import is_tracing
+from udclib.isp.recoding import recode_frames
+from udclib.kernels.strips import by_rows, is_plain, run_on_strips
+from udclib.kernels.switch import is_tracing, is_untouched
 from udclib.models.spec import NetworkSpec, declared_spec
 from udclib.panels.inverse.dehazer import Dehazer
 from udclib.panels.inverse.precompensation import panel_of
@@ -171,11 +171,14 @@ class Restorer(nn.Module):
         def as_rgb(target: Encoding) -> Tensor:
             if is_mosaic:
                 return by_rows(replace(domain, encoding=target).develop, x, margin=DEMOSAIC_REACH)
-            return _recoded(x, encoding or domain.encoding, target)
+            return recode_frames(x, encoding or domain.encoding, target)
 
         parts = {"base mosaic": x, "sensor": x} if is_mosaic else {}
         if self.stages:
-            parts["base"] = _recoded(self.stages(as_rgb("linear")), "linear", domain.encoding)
+            # Calling the module would keep its input alive through all of the stages.
+            light = self.stages.forward(as_rgb("linear"))
+            parts["base"] = recode_frames(light, "linear", domain.encoding)
+            del light
             parts.pop("base mosaic", None)
         elif "base" in names or not is_mosaic:
             parts["base"] = as_rgb(domain.encoding)
@@ -198,7 +201,12 @@ class Restorer(nn.Module):
         if self.guided:
             inputs.append(parts["guide"])
         output = self._call_network(self.network, inputs)
-        return parts[added_to] + output if self.residual else output
+        if not self.residual:
+            return output
+        base = parts[added_to]
+        # Our own networks give a new image, which can take the sum. Others may give their input.
+        is_spare = is_plain(output) and self.network_spec.streams and is_untouched(self.network)
+        return output.add_(base) if is_spare and output.dtype == base.dtype else base + output
 
     def _call_network(self, network: nn.Module, inputs: list[Tensor]) -> Tensor:
         """Pad to the network's multiple, run it (in strips, if its reach is known), and crop."""
@@ -219,9 +227,3 @@ class Restorer(nn.Module):
         if is_padded and output.shape[2:] == inputs[0].shape[2:]:
             return F.pad(output, (0, -right, 0, -below))
         return output
-
-
-def _recoded(image: Tensor, source: Encoding, target: Encoding) -> Tensor:
-    if source == target:
-        return image
-    return by_rows(partial(isp.recode, source=source, target=target), image)

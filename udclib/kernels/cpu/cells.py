@@ -12,11 +12,14 @@ from udclib.kernels.cpu.workers import run_jobs, split_rows
 Offsets = tuple[Array, ...]
 
 
-def image_to_cells(image: Tensor, rows: Tensor, columns: Tensor, cell: int) -> Array:
+def image_to_cells(
+    image: Tensor, rows: Tensor, columns: Tensor, cell: int, out: Array | None = None
+) -> Array:
     """The pixel-unshuffle of the given ``rows`` and ``columns`` of ``image``: B x h x w x C."""
     image = image.detach().float()
     batch, channels = image.shape[:2]
-    cells = new_map(batch, len(rows) // cell, len(columns) // cell, channels * cell**2)
+    shape = batch, len(rows) // cell, len(columns) // cell, channels * cell**2
+    cells = new_map(*shape) if out is None else out
     indices = np.arange(batch), np.arange(channels), rows.numpy(), columns.numpy()
     offsets = tuple(index * stride for index, stride in zip(indices, image.stride(), strict=True))
     extent = 1 + sum((n - 1) * step for n, step in zip(image.shape, image.stride(), strict=True))
@@ -46,7 +49,7 @@ def _cell_offsets(cells: Array, cell: int, height: int, width: int) -> Offsets:
 
 
 def _move(source: Array, reads: Offsets, target: Array, writes: Offsets) -> None:
-    ranges = split_rows(len(reads[2]), multiple=64, most=256)
+    ranges = split_rows(len(reads[2]), multiple=8, most=256)
     run_jobs(lambda rows: _move_rows(source, reads, target, writes, *rows), ranges)
 
 

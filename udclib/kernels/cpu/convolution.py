@@ -1,6 +1,8 @@
 """Convolutions of whole maps, up to 3 x 3, with the activation and pixel shuffle fused in."""
 
-from typing import Literal, NamedTuple
+import itertools
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -27,54 +29,94 @@ Layout = Literal["plain", "unshuffle", "shuffle", "shuffle_planar"]
 _ROWS, _COLUMNS = 8, 64
 
 
+class Convolution:
+    """A layer with an N x K x s x s ``weight`` (s is 1, 2 or 3), zero-padded as by ``"same"``.
+
+    The result goes through a leaky ReLU (``slope`` in [0, 1]; 1 is none) or a GELU. ``layout`` may
+    add a pixel shuffle or unshuffle by 2; ``"shuffle_planar"`` gives B x C x H x W instead of
+    channels-last.
+    """
+
+    def __init__(
+        self,
+        weight: Array,
+        bias: Array | None = None,
+        *,
+        stride: int = 1,
+        slope: float = 1.0,
+        gelu: bool = False,
+        layout: Layout = "plain",
+    ) -> None:
+        self._shape, self._stride, self._layout = weight.shape, stride, layout
+        self._activation = float(slope), gelu
+        if layout == "shuffle":  # sorted by their place in the cell, channels are stored in runs
+            order = np.arange(len(weight)).reshape(-1, 4).T.ravel()
+            weight, bias = weight[order], None if bias is None else bias[order]
+        self._packed = pack(np.ascontiguousarray(weight), bias)
+        #: The rows that it reads beyond those which it turns into output.
+        self.margin = int(weight.shape[2] > stride)
+        self.rows_taken_and_made = (
+            2 * stride if layout == "unshuffle" else stride,
+            2 if layout.startswith("shuffle") else 1,
+        )
+
+    @cached_property
+    def _winograd_layers(self) -> Array:
+        return transform_weights(self._packed)
+
+    def shape_for(self, height: int, width: int) -> tuple[int, int, int]:
+        """The shape of the result for one image."""
+        height, width = (-(-side // self._stride) for side in (height, width))
+        return _place(self._layout, height, width, self._shape[0])[0]
+
+    def __call__(
+        self, x: Array, residual: Array | None = None, out: Array | None = None, first: int = 0
+    ) -> Array:
+        """Convolve B x H x W x K and add ``residual``, which may be the array ``out``.
+
+        A shorter ``out`` takes only the result for the rows of ``x`` from ``first`` on.
+        """
+        (outputs, inputs, size, _), stride, batch = self._shape, self._stride, len(x)
+        out = new_map(batch, *self.shape_for(*x.shape[1:3])) if out is None else out
+        earlier, (taken, made) = out if residual is None else residual, self.rows_taken_and_made
+        height = out.shape[2 if self._layout == "shuffle_planar" else 1] * taken // made // stride
+        width = -(-x.shape[2] // stride)
+        shape, placement = _place(self._layout, height, width, outputs)
+        fits = x.shape[3] == inputs and first + stride * (height - 1) < x.shape[1]
+        if not fits or not out.shape == earlier.shape == (batch, *shape):
+            raise ValueError(f"A {self._shape} weight cannot map {x.shape} to {earlier.shape}.")
+
+        # Transforming the weights takes about as long as convolving 16 x 16 pixels directly.
+        winograd = size == 3 and stride == 1 and inputs >= 8 and batch * height * width > 256
+        layers = self._winograd_layers if winograd else self._packed[None]
+        window_row = (stride * _COLUMNS + 2) * padded(inputs)
+        taps = np.arange(size) + (size == 2)  # the window has a border of one pixel
+        offsets = np.add.outer(taps * window_row, taps * padded(inputs)).ravel()
+        floats = (stride * _ROWS + 2) * window_row + _ROWS * _COLUMNS * padded(outputs)
+        floats += _ROWS * _COLUMNS // TILE**2 * (POINTS + 1) * (padded(inputs) + padded(outputs))
+        options = first, layers, offsets, stride, *self._activation, placement, residual is not None
+
+        def run(job: tuple[int, tuple[int, int], tuple[int, int]]) -> None:
+            i, rows, columns = job
+            _convolve_rows(x[i], earlier[i], out[i], *rows, *columns, *options, scratch(floats))
+
+        rows = split_rows(height, multiple=_ROWS, most=4 * _ROWS, copies=batch)
+        columns = split_rows(width, multiple=_COLUMNS, most=width, copies=batch * len(rows))
+        run_jobs(run, list(itertools.product(range(batch), rows, columns)))
+        return out
+
+
 def convolve(
     x: Array,
     weight: Array,
     bias: Array | None = None,
     *,
-    stride: int = 1,
-    slope: float = 1.0,
-    gelu: bool = False,
-    layout: Layout = "plain",
     residual: Array | None = None,
     out: Array | None = None,
+    **options: Any,
 ) -> Array:
-    """Convolve a B x H x W x K map with an N x K x s x s ``weight``, where s is 1, 2 or 3.
-
-    It is zero-padded as by ``padding="same"``. The result goes through a leaky ReLU (``slope`` in
-    [0, 1]; 1 is none) or a GELU. ``layout`` may add a pixel shuffle or unshuffle by 2;
-    ``"shuffle_planar"`` gives B x C x H x W instead of channels-last. Last, ``residual`` is added.
-    It may be the array ``out`` that takes the result.
-    """
-    batch, inputs, (outputs, _, size, _) = len(x), x.shape[3], weight.shape
-    height, width = (-(-side // stride) for side in x.shape[1:3])
-    if layout == "shuffle":  # sorted by their place in the 2 x 2 cell, channels are stored in runs
-        order = np.arange(outputs).reshape(-1, 4).T.ravel()
-        weight, bias = weight[order], None if bias is None else bias[order]
-    shape, placement = _place(layout, height, width, outputs)
-    out = new_map(batch, *shape) if out is None else out
-    earlier = out if residual is None else residual
-    if weight.shape[1] != inputs or not out.shape == earlier.shape == (batch, *shape):
-        raise ValueError(f"A {weight.shape} weight cannot map {x.shape} to {earlier.shape}.")
-
-    packed = pack(np.ascontiguousarray(weight), bias)
-    # Transforming the weights takes about as long as convolving 16 x 16 pixels directly.
-    winograd = size == 3 and stride == 1 and inputs >= 8 and batch * height * width > 256
-    layers = transform_weights(packed) if winograd else packed[None]
-    window_row = (stride * _COLUMNS + 2) * padded(inputs)
-    taps = np.arange(size) + (size == 2)  # the window has a border of one pixel
-    offsets = np.add.outer(taps * window_row, taps * padded(inputs)).ravel()
-    floats = (stride * _ROWS + 2) * window_row + _ROWS * _COLUMNS * padded(outputs)
-    floats += _ROWS * _COLUMNS // TILE**2 * (POINTS + 1) * (padded(inputs) + padded(outputs))
-    options = layers, offsets, stride, float(slope), gelu, placement, residual is not None
-
-    def run(job: tuple[int, tuple[int, int]]) -> None:
-        image, rows = job
-        _convolve_rows(x[image], earlier[image], out[image], *rows, *options, scratch(floats))
-
-    ranges = split_rows(height, multiple=_ROWS, most=4 * _ROWS, copies=batch)
-    run_jobs(run, [(image, rows) for image in range(batch) for rows in ranges])
-    return out
+    """Build a :class:`Convolution` with the ``options``, and call it once."""
+    return Convolution(weight, bias, **options)(x, residual, out)
 
 
 def compose(outer: Array, inner: Array) -> Array:
@@ -120,6 +162,9 @@ def _convolve_rows(
     out: Array,
     start: int,
     stop: int,
+    begin: int,
+    end: int,
+    first: int,
     layers: Array,
     offsets: Array,
     stride: int,
@@ -129,7 +174,7 @@ def _convolve_rows(
     add: bool,
     memory: Array,
 ) -> None:
-    channels, width, taps = x.shape[2], len(placement.columns), len(offsets)
+    channels, taps = x.shape[2], len(offsets)
     inputs, outputs = padded(channels), layers.shape[1] * LANES
     window_row, result_row = (stride * _COLUMNS + 2) * inputs, _COLUMNS * outputs
     window = address(memory)
@@ -139,17 +184,19 @@ def _convolve_rows(
     block_rows, winograd = _ROWS if taps > 1 else 1, len(layers) == POINTS
     straight_to_out = placement.run == outputs and not add and not winograd
     for top in range(start, stop, block_rows):
-        for left in range(0, width, _COLUMNS):
-            rows, columns = min(block_rows, stop - top), min(_COLUMNS, width - left)
+        for left in range(begin, end, _COLUMNS):
+            rows, columns = min(block_rows, stop - top), min(_COLUMNS, end - left)
             down, across = -(-rows // TILE), -(-columns // TILE)
-            source, step = address(x[stride * top, stride * left]), stride * channels
+            source, step = address(x[first + stride * top, stride * left]), stride * channels
             if taps > 1:
                 source, step = window, stride * inputs
                 for i in range(stride * TILE * down + 2):
-                    y, count = stride * top - 1 + i, stride * TILE * across + 2
+                    y, count = first + stride * top - 1 + i, stride * TILE * across + 2
                     _read_row(x, y, stride * left - 1, count, window + i * window_row)
             if winograd:
-                soon = _needed_soon(x, earlier, out, placement, top, left, rows, columns, add)
+                soon = _needed_soon(
+                    x[first:], earlier, out, placement, top, left, rows, columns, add
+                )
                 convolve_tiles(
                     window, window_row, layers, result, result_row, down, across, work, soon
                 )

@@ -2,12 +2,58 @@
 
 import math
 
-from udclib.kernels.cpu.jit import inline
-from udclib.kernels.cpu.simd import Vector, exponent, fma, if_above, ldexp, maximum
+import torch
+from torch import Tensor
+
+from udclib.kernels.cpu.jit import inline, kernel
+from udclib.kernels.cpu.maps import Array, new_map, to_array, to_tensor, values
+from udclib.kernels.cpu.simd import (
+    LANES,
+    Vector,
+    address,
+    exponent,
+    fma,
+    if_above,
+    ldexp,
+    load_first,
+    maximum,
+    minimum,
+    store_first,
+)
+from udclib.kernels.cpu.workers import run_jobs, split_rows
 
 _LOG_2 = math.log(2)
 _ROUNDER = 1.5 * 2**23  # a float32 this large has no fraction
 _TOE = 0.0031308
+
+
+def run_curve(image: Tensor, target: str | None, clip: bool) -> Tensor:
+    """From sRGB to the ``target`` "linear", or from that to "srgb". None leaves the curve."""
+    is_planar = image.stride(3) == 1
+    x = values(image) if is_planar else to_array(image)
+    out = new_map(*x.shape)
+
+    def run(part: tuple[int, int]) -> None:
+        source, result = (array.ravel()[slice(*part)] for array in (x, out))
+        _curve(source, result, target == "srgb", target == "linear", clip)
+
+    run_jobs(run, split_rows(x.size, multiple=1 << 16, most=x.size))
+    return (torch.from_numpy(out) if is_planar else to_tensor(out)).to(image.dtype)
+
+
+@kernel
+def _curve(x: Array, out: Array, encode: bool, decode: bool, clip: bool) -> None:
+    for i in range(0, len(x), LANES):
+        value = load_first(address(x), i, len(x) - i, 0.0)
+        if encode or decode:  # the difference keeps infinity from coming out finite
+            value = (encode_srgb(value) if encode else decode_srgb(value)) + (value - value)
+        store_first(address(out), i, len(x) - i, clipped(value) if clip else value)
+
+
+@inline
+def clipped(x: Vector) -> Vector:
+    """To [0, 1]."""
+    return minimum(maximum(x, 0.0), 1.0)
 
 
 @inline

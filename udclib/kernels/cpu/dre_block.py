@@ -38,6 +38,7 @@ from udclib.kernels.cpu.simd import (
     stack,
     store,
 )
+from udclib.kernels.cpu.streaming import Stream
 from udclib.kernels.cpu.weights import pack_expansion, pack_layer, weights_of
 from udclib.kernels.cpu.workers import run_jobs, scratch, split_rows
 
@@ -72,9 +73,24 @@ def run_fsas(attention: Any, x: Tensor) -> Tensor:
 
 def run_dre_block(block: Any, x: Tensor, beta: Tensor | None) -> Tensor:
     """What a ``DREBlock`` computes, given its beta (B x dim), which is folded into the weights."""
+    weights = _pack_block(block, beta)
+    return _run(x, weights * len(x) if beta is None else weights)
+
+
+def stream_dre_block(block: Any, x: Stream, beta: Tensor | None) -> Stream:
+    """The same for one image, whose height is whole patches."""
+    weights, read = _pack_block(block, beta), x.reader(margin=1)
+
+    def fill(start: int, out: Array) -> None:
+        _run_rows(read(start, start + len(out))[None], out[None], min(start, 1), weights)
+
+    return Stream(x.shape, fill, x.band, _PATCH)
+
+
+def _pack_block(block: Any, beta: Tensor | None) -> list[_Weights]:
     attention, first, second = block.attention, block.attention_norm, block.feed_forward_norm
     qkv, depthwise, norm = _pack_attention(attention, first)
-    gains = [None] * len(x) if beta is None else values(beta)
+    gains = [None] if beta is None else values(beta)
     qkv, expand, contract, *projections = as_autocast_asks(
         qkv,
         pack_expansion(second, weights_of(block.expand)),
@@ -82,7 +98,7 @@ def run_dre_block(block: Any, x: Tensor, beta: Tensor | None) -> Tensor:
         *(pack(values(attention.project.weight), output_scale=gain) for gain in gains),
     )
     eps = np.array([first.eps, attention.norm.eps, second.eps])
-    return _run(x, [_Weights(qkv, depthwise, norm, p, expand, contract, eps) for p in projections])
+    return [_Weights(qkv, depthwise, norm, p, expand, contract, eps) for p in projections]
 
 
 def _pack_attention(
@@ -100,18 +116,24 @@ def _pack_attention(
 
 def _run(x: Tensor, weights: list[_Weights]) -> Tensor:
     source = to_array(x)
-    batch, height, width, dim = source.shape
     out = new_map(*source.shape)
+    _run_rows(source, out, 0, weights)
+    return to_tensor(out)
+
+
+def _run_rows(x: Array, out: Array, skipped: int, weights: list[_Weights]) -> None:
+    """Fill ``out`` with the result for ``x``, of which the first ``skipped`` rows are a margin."""
+    batch, height, width, dim = out.shape
     floats = (_COLUMNS + 2) * (10 * _QKV + _PATCH * 2 * padded(dim) + 22 * padded(2 * dim))
 
     def run(job: tuple[int, tuple[int, int], int]) -> None:
-        image, rows, left = job
-        _run_column(source[image], out[image], *rows, left, weights[image], scratch(floats))
+        i, (start, stop), left = job
+        rows = start + skipped, stop + skipped
+        _run_column(x[i], out[i, start:stop], *rows, left, weights[i], scratch(floats))
 
     lefts = range(0, width, _COLUMNS)
     ranges = split_rows(height, multiple=_PATCH, most=256, copies=batch * len(lefts))
     run_jobs(run, [(i, rows, left) for i in range(batch) for rows in ranges for left in lefts])
-    return to_tensor(out)
 
 
 @kernel
@@ -153,7 +175,7 @@ def _run_column(
             for i in range(group, _PATCH, wide // LANES):
                 for at in range(0, span * dim, CACHE_LINE):
                     prefetch(address(x), ((top + _PATCH + 1 + i) * width + left - 1) * dim + at)
-                    prefetch(address(out), ((top + i) * width + left) * dim + at)
+                    prefetch(address(out), ((top - start + i) * width + left) * dim + at)
             if top >= start:
                 copy_pixels(carry, _QKV, hidden, _QKV, 2 * span, _QKV)
                 taps, at = address(weights.depthwise[3 * group]), group * LANES
@@ -172,7 +194,7 @@ def _run_column(
         if whole_block:
             _feed_forward(stream, count, dim, weights, normed, mixed)
         for i in range(rows):
-            row = address(out) + (corner + i * width * dim)
+            row = address(out) + (corner + (i - start) * width * dim)
             copy_pixels(stream + i * columns * narrow, narrow, row, dim, visible, dim)
 
 

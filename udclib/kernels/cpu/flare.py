@@ -1,19 +1,17 @@
-"""The flare stage: its U-Net as fused convolutions, and all its colour work in two kernels.
+"""The flare stage: its U-Net as a chain of streams, and all its colour work in two kernels.
 
-Images here are rows of interleaved RGB, so a vector holds the colours of neighbouring pixels. The
-U-Net's finest level exists only as strips.
+Images here are rows of interleaved RGB, so a vector holds the colours of neighbouring pixels.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from udclib.kernels.cpu.convolution import convolve
-from udclib.kernels.cpu.curves import decode_srgb, encode_srgb, log
+from udclib.kernels.cpu.convolution import Convolution
+from udclib.kernels.cpu.curves import clipped, decode_srgb, encode_srgb, log
 from udclib.kernels.cpu.jit import helper, inline, kernel
-from udclib.kernels.cpu.maps import Array, new_map, values
+from udclib.kernels.cpu.maps import Array, values
 from udclib.kernels.cpu.matmul import matmul_taps, pack
 from udclib.kernels.cpu.pixels import clear, copy_pixels, padded
 from udclib.kernels.cpu.simd import (
@@ -24,19 +22,14 @@ from udclib.kernels.cpu.simd import (
     fma,
     load,
     load_first,
-    maximum,
-    minimum,
     store,
     store_first,
 )
+from udclib.kernels.cpu.streaming import Stream, band_rows
 from udclib.kernels.cpu.weights import weights_of
 from udclib.kernels.cpu.workers import run_jobs, scratch, split_rows
-from udclib.kernels.recycling import recycling_maps
-from udclib.kernels.strips import Strip
 
 _CELL, _POOL = 16, 8
-_REACH = 160  # of the whole U-Net, in pixels
-_BAND_PIXELS, _STRIP_PIXELS = 14_000_000, 1_000_000
 # From the layers' channels (kind, colour, row, column in a 2 x 2 cell) to an image's own order.
 _INTERLEAVED = np.arange(24).reshape(2, 3, 4).swapaxes(1, 2).ravel()
 
@@ -56,12 +49,15 @@ def remove_flare(stage: Any, light: Tensor, shares: Tensor, out: Tensor) -> None
     ``light`` and ``out`` are equal parts of two channels-last images.
     """
     height, width = (side * _CELL for side in shares.shape[2:])
-    with recycling_maps():
-        for image in range(len(light)):
-            source, target = _window(light[image]), _window(out[image])
-            weights = _widened(values(shares[image].permute(1, 2, 0).expand(-1, -1, 3)), _CELL)
-            for band in _strips(0, height, _BAND_PIXELS // width, _REACH, 0, height):
-                _correct_band(stage, source, weights, target, band, width)
+    head = Convolution(*(values(weight)[_INTERLEAVED] for weight in stage.head.parameters()))
+    for image in range(len(light)):
+        source, target = _window(light[image]), _window(out[image])
+        weights = values(shares[image].permute(1, 2, 0).expand(-1, -1, 3))
+        means = np.empty((height // _POOL, width // _POOL, 3), np.float32)
+        x = _levels(stage, _embedded(stage.stem, source, means))
+        # The U-Net reads far enough ahead to have filled in the means that a band needs.
+        for start, band in x.convolved(head).bands():
+            _blend(source, band, means, weights, target, 2 * start)
 
 
 def _window(image: Tensor) -> _Window:
@@ -70,73 +66,42 @@ def _window(image: Tensor) -> _Window:
     return _Window(floats.numpy(), step, height, width)
 
 
-def _strips(
-    start: int, stop: int, rows: int, margin: int, top: int, bottom: int
-) -> Iterator[Strip]:
-    rows = max(rows // _CELL, 1) * _CELL
-    for first in range(start, stop, rows):
-        last = min(first + rows, stop)
-        yield Strip(first, last, max(first - margin, top), min(last + margin, bottom))
-
-
-def _correct_band(
-    stage: Any, light: _Window, weights: Array, out: _Window, band: Strip, width: int
-) -> None:
-    def quarters(top: int, bottom: int) -> tuple[slice, slice]:
-        return slice(None), slice((top - band.top) // 4, (bottom - band.top) // 4)
-
-    rows, first = _STRIP_PIXELS // width, stage.downs[0][0]
-    x = new_map(1, (band.bottom - band.top) // 4, width // 4, first.out_channels)
-    for strip in _strips(band.top, band.bottom, rows, 0, band.top, band.bottom):
-        embedded = _embed(stage.stem, light, strip, width)[0]
-        convolve(embedded, *weights_of(first), stride=2, out=x[quarters(*strip[:2])])
-    x = _coarse_levels(stage, x)
-    head = [weight[_INTERLEAVED] for weight in map(values, stage.head.parameters())]
-    for strip in _strips(band.start, band.stop, rows, _POOL, band.top, band.bottom):
-        embedded, means = _embed(stage.stem, light, strip, width)
-        merged = _block(stage.merges[0], _up(stage.ups[0], x[quarters(*strip[2:])], embedded))
-        _blend(light, convolve(merged, *head)[0], _widened(means, _POOL), weights, out, strip)
-
-
-def _coarse_levels(stage: Any, x: Array) -> Array:
-    skips = [_block(stage.downs[0][1], x)]
-    for conv, block in stage.downs[1:]:
-        skips.append(_block(block, convolve(skips[-1], *weights_of(conv), stride=2)))
-    x = skips.pop()
+def _levels(stage: Any, x: Stream) -> Stream:
+    skips = []
+    for conv, block in stage.downs:
+        skips.append(x)
+        x = _block(block, x.convolved(Convolution(*weights_of(conv), stride=2)))
     for block in stage.middle:
         x = _block(block, x)
-    for level in (2, 1):
-        x = _block(stage.merges[level], _up(stage.ups[level], x, skips.pop()))
+    for up, block in zip(reversed(stage.ups), reversed(stage.merges), strict=True):
+        # A transposed 2 x 2 convolution is a 1 x 1 one and a pixel shuffle.
+        weight = values(up.weight).reshape(up.in_channels, -1, 1, 1).swapaxes(0, 1)
+        layer = Convolution(weight, values(up.bias).repeat(4), layout="shuffle")
+        x = _block(block, x.convolved(layer, plus=skips.pop()))
     return x
 
 
-def _block(block: Any, x: Array) -> Array:
-    """In place."""
-    hidden = convolve(x, *weights_of(block.first), slope=0)
-    return convolve(hidden, *weights_of(block.second), residual=x, out=x)
+def _block(block: Any, x: Stream) -> Stream:
+    hidden = x.convolved(Convolution(*weights_of(block.first), slope=0))
+    return hidden.convolved(Convolution(*weights_of(block.second)), plus=x)
 
 
-def _up(layer: Any, x: Array, skip: Array) -> Array:
-    """Add to ``skip``. A transposed 2 x 2 convolution is a 1 x 1 one and a pixel shuffle."""
-    weight = values(layer.weight).reshape(layer.in_channels, -1, 1, 1).swapaxes(0, 1)
-    bias = values(layer.bias).repeat(4)
-    return convolve(x, weight, bias, layout="shuffle", residual=skip, out=skip)
-
-
-def _embed(stem: Any, light: _Window, strip: Strip, width: int) -> tuple[Array, Array]:
-    """The stem's map for a strip with its margins, and the sRGB means of its 8 x 8 blocks."""
-    height, size = strip.bottom - strip.top, padded(3 * width)
+def _embedded(stem: Any, light: _Window, means: Array) -> Stream:
+    """The stem's map. As it is computed, ``means`` gets the sRGB means of 8 x 8 blocks."""
+    height, width = (side * _POOL for side in means.shape[:2])
     weight = values(stem.weight)[:, _INTERLEAVED].reshape(-1, 4, 6).swapaxes(1, 2)
-    layer, offsets = pack(np.ascontiguousarray(weight), values(stem.bias)), np.arange(4) * size
-    out = new_map(1, height // 2, width // 2, stem.out_channels)
-    means = np.empty((height // _POOL, width // _POOL, 3), np.float32)
+    layer, size = pack(np.ascontiguousarray(weight), values(stem.bias)), padded(3 * width)
+    offsets = np.arange(4) * size
 
-    def run(rows: tuple[int, int]) -> None:
-        memory = scratch(5 * size + width // 2 * len(layer) * LANES)
-        _embed_rows(light, strip.top, *rows, layer, offsets, out[0], means, memory)
+    def fill(start: int, out: Array) -> None:
+        def run(rows: tuple[int, int]) -> None:
+            memory = scratch(5 * size + width // 2 * len(layer) * LANES)
+            _embed_rows(light, 2 * start, *rows, layer, offsets, out, means, memory)
 
-    run_jobs(run, split_rows(height, multiple=_POOL, most=height))
-    return out, means
+        run_jobs(run, split_rows(2 * len(out), multiple=_POOL, most=height))
+
+    shape = height // 2, width // 2, stem.out_channels
+    return Stream(shape, fill, band_rows(width) // 2, _POOL // 2)
 
 
 @kernel
@@ -163,7 +128,7 @@ def _embed_rows(
         for i in range(known, size):
             row[i] = row[i - 3]
         for i in range(0, size, LANES):
-            value = encode_srgb(_clipped(load(row, i)))
+            value = encode_srgb(clipped(load(row, i)))
             store(sums, i, load(sums, i) + value)
             store(row, i, fma(value, 4.0, -2.0))
             store(row, 2 * size + i, log(1.01 - value) + 1.0)
@@ -177,14 +142,24 @@ def _embed_rows(
                     total = 0.0
                     for i in range(_POOL):
                         total += sums[3 * (block * _POOL + i) + c]
-                    means[y // _POOL, block, c] = total / _POOL**2
+                    means[(top + y) // _POOL, block, c] = total / _POOL**2
 
 
-def _widened(coarse: Array, factor: int) -> Array:
-    """The horizontal half of a bilinear enlargement of h x w x 3."""
-    out = np.empty((len(coarse), coarse.shape[1] * factor, 3), np.float32)
-    _widen(coarse, factor, out)
-    return out
+class _Widened(NamedTuple):
+    """The horizontal half of a bilinear enlargement, for a coarse map's rows from ``first``."""
+
+    rows: Array
+    first: int
+    height: int
+    factor: int
+
+
+def _widened(coarse: Array, factor: int, start: int, stop: int) -> _Widened:
+    first = max(start // factor - 1, 0)
+    part = coarse[first : stop // factor + 1]
+    rows = np.empty((len(part), coarse.shape[1] * factor, 3), np.float32)
+    _widen(part, factor, rows)
+    return _Widened(rows, first, len(coarse), factor)
 
 
 @kernel
@@ -204,22 +179,25 @@ def _neighbours(index: int, factor: int, count: int) -> tuple[int, int, Any]:
 
 
 def _blend(
-    light: _Window, head: Array, means: Array, weights: Array, out: _Window, strip: Strip
+    light: _Window, head: Array, means: Array, weights: Array, out: _Window, top: int
 ) -> None:
-    def run(rows: tuple[int, int]) -> None:
-        start, stop = (min(strip.start + row, light.height) for row in rows)
-        memory = scratch(2 * padded(6 * head.shape[1]))
-        _blend_rows(light, head, means, weights, out, strip.top, start, stop, memory)
+    bottom = top + 2 * len(head)
+    coarse = _widened(means, _POOL, top, bottom), _widened(weights, _CELL, top, bottom)
 
-    run_jobs(run, split_rows(strip.stop - strip.start, multiple=2, most=_STRIP_PIXELS))
+    def run(rows: tuple[int, int]) -> None:
+        start, stop = (min(top + row, light.height) for row in rows)
+        memory = scratch(2 * padded(6 * head.shape[1]))
+        _blend_rows(light, head, *coarse, out, top, start, stop, memory)
+
+    run_jobs(run, split_rows(bottom - top, multiple=2, most=bottom))
 
 
 @kernel
 def _blend_rows(
     light: _Window,
     head: Array,
-    means: Array,
-    weights: Array,
+    means: _Widened,
+    weights: _Widened,
     out: _Window,
     top: int,
     start: int,
@@ -232,30 +210,26 @@ def _blend_rows(
         cell = address(head[(y - top) // 2]) + y % 2 * 6
         copy_pixels(cell, 24, levels, 6, cells, 6)
         copy_pixels(cell + 12, 24, fades, 6, cells, 6)
-        blur, weight = _rows_around(means, y - top, _POOL), _rows_around(weights, y, _CELL)
+        blur, weight = _rows_around(means, y), _rows_around(weights, y)
         source, target = address(light.floats) + y * light.step, address(out.floats) + y * out.step
         for i in range(0, 3 * light.width, LANES):
             count = min(3 * light.width - i, LANES)
             before = load_first(source, i, count, 0.0)
-            image = encode_srgb(_clipped(before))
+            image = encode_srgb(clipped(before))
             detail = image - _between(blur, i, count)
             corrected = image - 0.3 * load(levels, i) - load(fades, i) * detail
-            change = decode_srgb(_clipped(corrected)) - before
+            change = decode_srgb(clipped(corrected)) - before
             store_first(target, i, count, fma(_between(weight, i, count), change, before))
 
 
 @inline
-def _rows_around(widened: Array, y: int, factor: int) -> tuple[Pointer, Pointer, float]:
-    above, below, share = _neighbours(y, factor, len(widened))
-    return address(widened[above]), address(widened[below]), share
+def _rows_around(widened: _Widened, y: int) -> tuple[Pointer, Pointer, float]:
+    above, below, share = _neighbours(y, widened.factor, widened.height)
+    rows, first = widened.rows, widened.first
+    return address(rows[above - first]), address(rows[below - first]), share
 
 
 @inline
 def _between(rows: tuple[Pointer, Pointer, float], i: int, count: int) -> Vector:
     above = load_first(rows[0], i, count, 0.0)
     return fma(load_first(rows[1], i, count, 0.0) - above, rows[2], above)
-
-
-@inline
-def _clipped(x: Vector) -> Vector:
-    return minimum(maximum(x, 0.0), 1.0)

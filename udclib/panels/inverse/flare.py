@@ -74,7 +74,7 @@ class FlareRemover(nn.Module):
         if not windows:
             return capture
         capture = capture.contiguous(memory_format=torch.channels_last)
-        result = empty_image(capture.shape, capture).copy_(capture)
+        result = empty_image(capture.shape, capture.dtype, capture.device).copy_(capture)
         for cells in windows:
             rows, columns = (slice(part.start * CELL, part.stop * CELL) for part in cells)
             out, light = (image[..., rows, columns] for image in (result, capture))
