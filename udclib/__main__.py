@@ -1,6 +1,6 @@
 """``python -m udclib``."""
 
-from udclib.cli import main
+from udclib.cli import run_and_exit
 
 if __name__ == "__main__":
-    main()
+    run_and_exit()

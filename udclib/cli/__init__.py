@@ -1,7 +1,9 @@
 """The ``udclib`` command. Each file here holds one command, and imports PyTorch only when run."""
 
+import atexit
 import importlib
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -61,3 +63,22 @@ def main(arguments: list[str] | None = None) -> None:
     except udclib.UDCError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)
+
+
+def run_and_exit() -> None:
+    """`main` as a process of its own, which ends without taking PyTorch apart: that takes 0.3 s."""
+
+    def leave() -> None:
+        if succeeded:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
+
+    # Registered first, it runs after the exit handlers of all that the command goes on to load.
+    succeeded = False
+    atexit.register(leave)
+    try:
+        main()
+    except SystemExit as stop:
+        succeeded = not stop.code and sys.argv[1:2] == ["restore"]
+        raise

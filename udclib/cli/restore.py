@@ -11,6 +11,7 @@ from typer import Option
 
 from udclib.cli import raw_options as raw
 from udclib.cli.model_options import Network
+from udclib.errors import UDCError
 
 
 def restore(
@@ -79,6 +80,8 @@ def restore(
     index, count = torchrun.shard()
     destination = default_output(inputs, format) if output is None else output
     chosen: Model = model
+    if network is not None and model == "auto":
+        raise UDCError("--network needs the checkpoint that holds its weights. Name it with -m.")
     if revision is not None or network is not None:
         chosen = load_pretrained(model, revision=revision, network=network)
     report = restore_files(

@@ -156,7 +156,8 @@ def write_heic(path: Path, samples: np.ndarray, metadata: Metadata, quality: int
         encoded,
         quality=quality,
         chroma=420,
-        enc_params=dict(_MAIN_PROFILE),
+        # Seven times as fast as the default, for a file that is some 6% larger.
+        enc_params={"preset": "ultrafast", **_MAIN_PROFILE},
         color_primaries=codes.primaries,
         transfer_characteristics=codes.transfer,
         matrix_coefficients=codes.matrix,

@@ -1,5 +1,6 @@
 """The one switch between the fused kernels and plain PyTorch."""
 
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor, nn
 
-from udclib.kernels.fallback import failures, reads_torch_internals
+from udclib.kernels.fallback import failures, or_plain, reads_torch_internals
 
 _default = os.environ.get("UDCLIB_FAST_KERNELS") != "0"
 _override: ContextVar[bool] = ContextVar("fast_kernels")
@@ -82,6 +83,13 @@ def use_cpu_kernels(module: nn.Module, *inputs: Tensor) -> bool:
         return False
     weights = [weight for part in _parts(module) for weight in _own_weights(part)]
     return all(_is_ordinary(w, (torch.float32,)) for w in weights) and has_own_layers(module)
+
+
+def import_cpu_kernels() -> None:
+    """Load Numba now, for a caller who would otherwise be waiting."""
+    if use_cpu_kernels(nn.Identity()):
+        with or_plain("CPU"):
+            importlib.import_module("udclib.kernels.cpu.simd")
 
 
 @reads_torch_internals

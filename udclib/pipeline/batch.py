@@ -11,6 +11,7 @@ from typing import Unpack
 from udclib import io
 from udclib.devices import naming_out_of_memory
 from udclib.errors import UDCError
+from udclib.kernels.switch import import_cpu_kernels
 from udclib.messages import tell
 from udclib.pipeline import outputs, provenance
 from udclib.pipeline.clips import ClipJob, sample_frames
@@ -154,6 +155,8 @@ def _run(jobs: list[Job], engine: Engine, report: BatchReport, advance: Advance 
         reads = (reader.submit(read, job) for job in jobs)
         ahead = next(reads, None)
         behind: Future[None] | None = None
+        if jobs and engine.device.type == "cpu":
+            import_cpu_kernels()  # while the first image is read
         for job in jobs:
             current, ahead = ahead, next(reads, None)
             assert current is not None

@@ -73,16 +73,26 @@ def _restored(
     measured, own = panel.frame_size if panel else None, replace(domain, cfa=cfa or domain.cfa)
     if len(framings) == 1 and framings[0].is_direct(measured):
         return _as_rgb(run(x, encoding=encoding, cfa=cfa), own)
-    if cfa:
-        light = by_rows(replace(own, encoding="linear").develop, x, margin=DEMOSAIC_REACH)
-    else:
-        light = recode_frames(x, encoding, "linear")
-    total = torch.zeros_like(light)
-    for framing in framings:
-        restored = _as_rgb(run(framing.into(light, measured), encoding="linear"), domain)
-        restored = recode_frames(restored, domain.encoding, "linear")
-        total.add_(framing.back(restored, light), alpha=1 / len(framings))
-    return recode_frames(total, "linear", domain.encoding)
+
+    def light() -> Tensor:  # made anew each time, so that it takes no memory while the model runs
+        if cfa:
+            return by_rows(replace(own, encoding="linear").develop, x, margin=DEMOSAIC_REACH)
+        return recode_frames(x, encoding, "linear")
+
+    def restored_in(framing: Framing) -> Tensor:
+        if framing.is_direct(measured) and not cfa:
+            output = run(x, encoding=encoding)
+        else:
+            output = run(framing.into(light(), measured), encoding="linear")
+        output = recode_frames(_as_rgb(output, domain), domain.encoding, "linear")
+        return framing.back(output, light() if framing.window else output)
+
+    # A crop is restored at full size, so it goes first, before there is a sum to hold.
+    first, *others = sorted(framings, key=lambda framing: framing.window is not None)
+    total = restored_in(first)
+    for framing in others:
+        total = restored_in(framing).add_(total)
+    return recode_frames(total / len(framings) if others else total, "linear", domain.encoding)
 
 
 def white_balance(raw: RawImage, domain: Domain) -> tuple[float, float, float]:

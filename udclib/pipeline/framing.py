@@ -106,12 +106,12 @@ class Framing:
             return self.turn.apply(restored)
         (top, left), (height, width) = self.corner, self.window
         restored = self.turn.apply(restored[..., top : top + height, left : left + width])
-        result = _resized(restored, light.shape[-2:])
-        if self.scale < 1:  # the frame has finer detail than the measured one could hold
-            coarse = _resized(light, restored.shape[-2:])
-            gain = restored.mean((2, 3), True) / coarse.mean((2, 3), True).clamp(min=1e-4)
-            result.addcmul_(light - _resized(coarse, light.shape[-2:]), gain)
-        return result
+        if self.scale >= 1:
+            return _resized(restored, light.shape[-2:])
+        # The frame has finer detail than the measured one could hold.
+        coarse = _resized(light, restored.shape[-2:])
+        gain = restored.mean((2, 3), True) / coarse.mean((2, 3), True).clamp(min=1e-4)
+        return _resized(restored - gain * coarse, light.shape[-2:]).addcmul_(light, gain)
 
 
 AS_IT_IS = (Framing(),)

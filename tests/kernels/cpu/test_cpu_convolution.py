@@ -15,7 +15,6 @@ REARRANGE = {
     "plain": lambda x: x,
     "unshuffle": lambda x: F.pixel_unshuffle(x, 2),
     "shuffle": lambda x: F.pixel_shuffle(x, 2),
-    "shuffle_planar": lambda x: F.pixel_shuffle(x, 2),
 }
 
 
@@ -39,7 +38,7 @@ def test_convolve(layout, inputs, outputs, height, width, size, stride, add):
     x, bias = torch.randn(2, inputs, height, width), torch.randn(outputs)
     weight = torch.randn(outputs, inputs, size, size) / (size * inputs**0.5)
     expected = REARRANGE[layout](F.leaky_relu(F.conv2d(x, weight, bias, stride, size // 2), 0.1))
-    expected = expected.numpy() if layout == "shuffle_planar" else to_array(expected)
+    expected = to_array(expected)
     earlier = torch.randn(expected.shape).numpy()
     options = {"stride": stride, "slope": 0.1, "layout": layout}
     if add:

@@ -1,4 +1,4 @@
-"""Between an RGB image with any strides and SGSFormer's channels-last map of cells, in one pass."""
+"""Between an RGB image with any strides and a channels-last map of cells, in one pass."""
 
 import numpy as np
 from torch import Tensor
@@ -28,11 +28,12 @@ def image_to_cells(
     return cells
 
 
-def cells_to_image(cells: Array, cell: int, height: int, width: int) -> Array:
-    """The pixel-shuffle of ``cells``, cropped: B x C x ``height`` x ``width``."""
-    image = new_map(len(cells), cells.shape[3] // cell**2, height, width)
+def cells_to_image(cells: Array, cell: int, image: Array, top: int = 0) -> Array:
+    """Pixel-shuffle ``cells`` into B x C x H x W from the row ``top``, as far as they fit."""
+    height, width = min(cell * cells.shape[1], image.shape[2] - top), image.shape[3]
+    indices = *map(np.arange, image.shape[:2]), top + np.arange(height), np.arange(width)
     steps = np.array(image.strides) // image.itemsize
-    offsets = tuple(np.arange(n) * step for n, step in zip(image.shape, steps, strict=True))
+    offsets = tuple(index * step for index, step in zip(indices, steps, strict=True))
     _move(cells.ravel(), _cell_offsets(cells, cell, height, width), image.ravel(), offsets)
     return image
 

@@ -23,7 +23,7 @@ from udclib.kernels.cpu.simd import (
 from udclib.kernels.cpu.winograd import POINTS, TILE, Region, convolve_tiles, transform_weights
 from udclib.kernels.cpu.workers import run_jobs, scratch, split_rows
 
-Layout = Literal["plain", "unshuffle", "shuffle", "shuffle_planar"]
+Layout = Literal["plain", "unshuffle", "shuffle"]
 
 # Output pixels computed at a time.
 _ROWS, _COLUMNS = 8, 64
@@ -33,8 +33,7 @@ class Convolution:
     """A layer with an N x K x s x s ``weight`` (s is 1, 2 or 3), zero-padded as by ``"same"``.
 
     The result goes through a leaky ReLU (``slope`` in [0, 1]; 1 is none) or a GELU. ``layout`` may
-    add a pixel shuffle or unshuffle by 2; ``"shuffle_planar"`` gives B x C x H x W instead of
-    channels-last.
+    add a pixel shuffle or unshuffle by 2.
     """
 
     def __init__(
@@ -57,7 +56,7 @@ class Convolution:
         self.margin = int(weight.shape[2] > stride)
         self.rows_taken_and_made = (
             2 * stride if layout == "unshuffle" else stride,
-            2 if layout.startswith("shuffle") else 1,
+            2 if layout == "shuffle" else 1,
         )
 
     @cached_property
@@ -79,7 +78,7 @@ class Convolution:
         (outputs, inputs, size, _), stride, batch = self._shape, self._stride, len(x)
         out = new_map(batch, *self.shape_for(*x.shape[1:3])) if out is None else out
         earlier, (taken, made) = out if residual is None else residual, self.rows_taken_and_made
-        height = out.shape[2 if self._layout == "shuffle_planar" else 1] * taken // made // stride
+        height = out.shape[1] * taken // made // stride
         width = -(-x.shape[2] // stride)
         shape, placement = _place(self._layout, height, width, outputs)
         fits = x.shape[3] == inputs and first + stride * (height - 1) < x.shape[1]
@@ -149,9 +148,6 @@ def _place(
     if layout == "shuffle":
         placement = _Placement(y * row, x * channels // 2, np.array([0, row // 2]), channels // 2)
         return (2 * height, 2 * width, channels // 4), placement
-    if layout == "shuffle_planar":
-        runs = np.add.outer(np.arange(channels // 4) * 4 * height * width, [0, 2 * width]).ravel()
-        return (channels // 4, 2 * height, 2 * width), _Placement(4 * width * y, 2 * x, runs, 2)
     return (height, width, channels), _Placement(y * row, x * channels, np.array([0]), channels)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udclib.kernels.cpu.cells import image_to_cells
+from udclib.kernels.cpu.cells import cells_to_image, image_to_cells
 from udclib.kernels.cpu.convolution import Convolution
 from udclib.kernels.cpu.dre_block import stream_dre_block
 from udclib.kernels.cpu.layers import down_layer, head_layers, up_layers
@@ -39,16 +39,10 @@ def run_dreudc(
             for block in stage:
                 beta = block.attention_scale(image, y)
                 x = stream_dre_block(block, x, None if beta is None else beta[index, None])
-        read, read_cells = x.reader(head.margin), shortcut and cells.reader()
-        for start in range(0, -(-height // 2), x.band):
-            stop = min(start + x.band, x.shape[0])
-            band = np.empty((1, *head.shape_for(stop - start, x.shape[1])), np.float32)
-            head(read(start, stop)[None], out=band, first=min(start, head.margin))
-            if shortcut and read_cells:
-                shortcut(read_cells(start, stop)[None], band, band)
-            target = out[index, :, 2 * start : 2 * stop]
-            target[:] = band[0, :, : target.shape[1], :width]
-            report(target.size / out.size)
+        x = x.convolved(head, plus=shortcut and cells.convolved(shortcut))
+        for start, band in x.bands():
+            cells_to_image(band[None], 2, out[index, None], 2 * start)
+            report(len(band) / (batch * x.shape[0]))
     return torch.from_numpy(out)
 
 

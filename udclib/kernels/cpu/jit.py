@@ -9,23 +9,23 @@ import contextlib
 import functools
 import hashlib
 import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from numba import types
+from numba.core import event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.registry import CPUDispatcher
 
-from udclib.messages import tell
+from udclib.messages import waiting_bar
 
 _OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on first use, and keep the result on disk."""
-    dispatcher: Any = _Dispatcher(function, targetoptions={**_OPTIONS, "nogil": True})
+    dispatcher: Any = _Kernel(function, targetoptions={**_OPTIONS, "nogil": True})
     # Numba tries the package's folder, then the user's cache. Failing both, each process compiles.
     with contextlib.suppress(RuntimeError):
         dispatcher._cache = _Cache(function)
@@ -48,6 +48,10 @@ class _Dispatcher(CPUDispatcher):
         return super().get_call_template(tuple(map(types.unliteral, args)), kws)
 
 
+class _Kernel(_Dispatcher):
+    pass
+
+
 class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -63,8 +67,6 @@ class _Cache(FunctionCache):
             loaded = None
             with contextlib.suppress(OSError):
                 self.flush()
-        if loaded is None:
-            _explain_the_wait()
         return loaded
 
     def save_overload(self, sig: Any, data: Any) -> None:
@@ -79,10 +81,24 @@ class _Cache(FunctionCache):
         self._cache_file = IndexDataCacheFile(self.cache_path, name, self._stamp)
 
 
-@functools.cache
-def _explain_the_wait() -> None:
-    if sys.stderr and sys.stderr.isatty():
-        tell("Compiling the CPU kernels for this machine. Later runs start at once.")
+class _CompilingBar(event.Listener):
+    """Shows each kernel that is being compiled. Numba compiles in one thread at a time."""
+
+    def __init__(self) -> None:
+        self._shown, self._count = contextlib.ExitStack(), 0
+
+    def on_start(self, event: Any) -> None:
+        if isinstance(event.data["dispatcher"], _Kernel):
+            self._count += 1
+            text = f"Compiling kernel {self._count} for this machine (first run only)"
+            self._shown.enter_context(waiting_bar(text))
+
+    def on_end(self, event: Any) -> None:
+        if isinstance(event.data["dispatcher"], _Kernel):
+            self._shown.close()
+
+
+event.register("numba:compile", _CompilingBar())
 
 
 @functools.cache

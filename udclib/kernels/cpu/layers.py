@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from udclib.kernels.cpu.cells import cells_to_image
 from udclib.kernels.cpu.convolution import Convolution, compose, convolve
-from udclib.kernels.cpu.maps import to_array, to_tensor, values
+from udclib.kernels.cpu.maps import new_map, to_array, to_tensor, values
 from udclib.kernels.cpu.weights import weights_of
 
 
@@ -17,17 +18,20 @@ def run_stem(embed: nn.Conv2d, stem: nn.Conv2d, cells: Tensor) -> Tensor:
 def head_layers(
     head: nn.Conv2d, embed: nn.Conv2d, gain: Tensor
 ) -> tuple[Convolution, Convolution | None]:
-    """``head`` and ``gain * embed``, unless that is zero, each with a planar pixel shuffle."""
+    """``head`` and ``gain * embed``, unless that is zero."""
     weight, bias = (values(p[: head.out_channels]) * float(gain) for p in embed.parameters())
-    shortcut = Convolution(weight, bias, layout="shuffle_planar") if gain != 0 else None
-    return Convolution(*weights_of(head), layout="shuffle_planar"), shortcut
+    shortcut = Convolution(weight, bias) if gain != 0 else None
+    return Convolution(*weights_of(head)), shortcut
 
 
 def run_head(head: nn.Conv2d, embed: nn.Conv2d, gain: Tensor, x: Tensor, cells: Tensor) -> Tensor:
     """``pixel_shuffle(head(x) + gain * embed(cells))``, contiguous."""
     last, shortcut = head_layers(head, embed, gain)
     out = last(to_array(x))
-    return torch.from_numpy(shortcut(to_array(cells), out, out) if shortcut else out)
+    if shortcut:
+        shortcut(to_array(cells), out, out)
+    image = new_map(len(x), head.out_channels // 4, 2 * x.shape[2], 2 * x.shape[3])
+    return torch.from_numpy(cells_to_image(out, 2, image))
 
 
 def down_layer(conv: nn.Conv2d) -> Convolution:

@@ -85,7 +85,7 @@ def run_stem(layer: Any, image: Tensor, rows: Tensor, columns: Tensor) -> Tensor
 def run_head(layer: Any, x: Tensor, image: Tensor) -> Tensor:
     """A ``Head``."""
     cells = convolve(to_array(x), *weights_of(layer.conv))
-    return torch.from_numpy(cells_to_image(cells, layer.cell, *image.shape[2:])).add_(image)
+    return torch.from_numpy(cells_to_image(cells, layer.cell, new_map(*image.shape))).add_(image)
 
 
 def run_refine_step(projection: Any, x: Tensor, coarser: Tensor | None) -> Tensor:
