@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from numba.core.caching import NullCache
 
 import udclib
 from udclib.blocks import DREBlock
+from udclib.kernels.cpu import jit
 from udclib.kernels.cpu.simd import FEATURES
 from udclib.kernels.cpu.workers import run_jobs
 
@@ -123,3 +125,13 @@ def test_cache_of_a_read_only_package(tmp_path, monkeypatch):
         file.write_bytes(b"cut short")
     assert [hits(), hits()] == [0, 1]
     assert hits("udclib/__init__.py/nowhere") == 0
+
+
+def test_compiling_shows_on_a_terminal_and_only_once(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(jit, "_Cache", lambda function: NullCache())
+    double = jit.kernel(lambda x: 2 * x)
+    assert double(2) == 4 and "Compiling kernel" in capsys.readouterr().err
+    assert double(3) == 6 and not capsys.readouterr().err

@@ -39,7 +39,7 @@ def run_dreudc(
             for block in stage:
                 beta = block.attention_scale(image, y)
                 x = stream_dre_block(block, x, None if beta is None else beta[index, None])
-        x = x.convolved(head, plus=shortcut and cells.convolved(shortcut))
+        x = x.convolved(head, plus=cells.convolved(shortcut) if shortcut else None)
         for start, band in x.bands():
             cells_to_image(band[None], 2, out[index, None], 2 * start)
             report(len(band) / (batch * x.shape[0]))

@@ -50,7 +50,7 @@ class Stream:
     def convolved(self, layer: Convolution, plus: "Stream | None" = None) -> "Stream":
         """``layer(self) + plus``."""
         shape, (taken, made) = layer.shape_for(*self.shape[:2]), layer.rows_taken_and_made
-        read, read_added = self.reader(layer.margin), plus and plus.reader()
+        read, read_added = self.reader(layer.margin), plus.reader() if plus else None
 
         def fill(start: int, out: Array) -> None:
             stop = start + len(out)
