@@ -136,7 +136,7 @@ def test_a_slip_on_the_command_line_is_named(run, arguments, words):
 def test_export_says_that_it_takes_a_while_before_it_starts(run, monkeypatch, caplog):
     said = []
     monkeypatch.setattr("udclib.export.export_onnx", lambda *_, **__: said.append(caplog.text) or 0)
-    assert run("export model -o model.onnx")[0] == 0 and "minutes" in said[0]
+    assert run("export model -o model.onnx")[0] == 0 and "minute" in said[0]
 
 
 def test_models_gives_each_a_line_and_a_named_one_its_card(run):

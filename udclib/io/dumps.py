@@ -17,7 +17,7 @@ _JUDGED_ROWS = 64
 _ROW_ALIGNMENTS = [2**power for power in range(1, 10)]
 
 
-def _parse_size(size: str | Sequence[int]) -> tuple[int, int]:
+def parse_size(size: str | Sequence[int]) -> tuple[int, int]:
     found = re.fullmatch(r"[(\[]?\s*(\d{1,9})\s*[x\u00d7X*,]\s*(\d{1,9})\s*[)\]]?", _as_text(size))
     if not found:
         raise UDCError(f"size must be the width and the height, such as '1920x1080', not {size!r}.")
@@ -103,7 +103,7 @@ def read_dump(
             "size='1920x1080', cfa='RGGB', bit_depth=10 "
             "(--size 1920x1080 --cfa RGGB --bit-depth 10)."
         )
-    width, height = _parse_size(size)
+    width, height = parse_size(size)
     check_bit_depth(bit_depth)
     lengths = _row_bytes(width, bit_depth)
     if packing is not None:

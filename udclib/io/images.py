@@ -138,7 +138,7 @@ class RawImage(Metadata):
         gains = self.white_balance or (1, 1, 1)
 
         def develop_rows(rows: Tensor) -> Tensor:
-            return self.render(isp.develop(rows, self.cfa, gains, method), encoding)
+            return self.render(isp.to_camera_rgb(rows, self.cfa, gains, method), encoding)
 
         picture = by_rows(develop_rows, to_tensor(self.pixels), margin=DEMOSAIC_REACH)
         return np.ascontiguousarray(from_tensor(picture))

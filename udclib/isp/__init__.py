@@ -22,7 +22,7 @@ from udclib.isp.colour import (
     white_balance,
 )
 from udclib.isp.demosaicing import demosaic
-from udclib.isp.development import develop
+from udclib.isp.development import to_camera_rgb
 from udclib.isp.domain import PAPER_DOMAIN, Domain, inverse_paper_isp, paper_isp
 from udclib.isp.transfer import ENCODINGS, Encoding, check_encoding, decode, encode, recode
 
@@ -41,7 +41,6 @@ __all__ = [
     "decode",
     "demosaic",
     "denormalise_levels",
-    "develop",
     "encode",
     "inverse_paper_isp",
     "mirror_pad",
@@ -52,6 +51,7 @@ __all__ = [
     "recode",
     "shift_cfa",
     "site_colours",
+    "to_camera_rgb",
     "undo_convert_cfa",
     "undo_white_balance",
     "unpack",

@@ -8,7 +8,7 @@ from udclib.isp.demosaicing import DEMOSAIC_REACH, DemosaicMethod, demosaic
 from udclib.kernels.strips import by_rows
 
 
-def develop(
+def to_camera_rgb(
     samples: Tensor,
     cfa: CFA | None,
     gains: Gains,

@@ -47,7 +47,7 @@ class Domain:
         """A model's input to B x 3 x H x W in its RGB output space: not restored, not clipped.
 
         This is the paper's order, on which the networks are trained: Malvar's filter, which mixes
-        the colours, and then the gains. ``isp.develop`` balances and clips first, as a camera does.
+        the colours, and then the gains. ``isp.to_camera_rgb`` balances and clips first.
         """
         if self.kind == "rgb":
             return x

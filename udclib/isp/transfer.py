@@ -35,7 +35,7 @@ def encode(x: Tensor, encoding: Encoding) -> Tensor:
         curve = (x.clamp(min=_SRGB_TOE).log() / 2.4).exp()  # several times faster than pow
         return torch.where(x > _SRGB_TOE, curve * 1.055 - 0.055, x * 12.92)
     if encoding == "reinhard":
-        inside = x.clamp(0, HDR_CLIP)
+        inside = x.clamp(0.0, HDR_CLIP)  # the exporter fails on an int beside a float
         total = inside + _REINHARD_HALF
         return (inside + (x - inside) * _REINHARD_HALF / total) / total
     return x
@@ -48,7 +48,7 @@ def decode(x: Tensor, encoding: Encoding) -> Tensor:
         curve = (((x.clamp(min=toe) + 0.055) / 1.055).log() * 2.4).exp()
         return torch.where(x > toe, curve, x / 12.92)
     if encoding == "reinhard":
-        inside = x.clamp(0, _REINHARD_TOP_ENCODED)
+        inside = x.clamp(0.0, _REINHARD_TOP_ENCODED)
         rest = (1 - inside).clamp(min=4e-4)  # bfloat16 rounds the top to 1
         return _REINHARD_HALF * (inside + (x - inside) / rest) / rest
     return x

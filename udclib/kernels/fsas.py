@@ -26,15 +26,17 @@ def plain_fsas_core(hidden: Tensor, weight: Tensor, bias: Tensor, eps: float = 1
     pixels = hidden.permute(0, 2, 3, 1)
     if ragged:
         pixels = F.pad(pixels, (0, 0, 0, columns * PATCH - width, 0, rows * PATCH - height))
+    patches = batch * rows, PATCH, columns, PATCH, channels
+    q, k, v = (part.reshape(patches) for part in pixels.chunk(3, -1))
     # With the position in the patch as the first axis, each transform is one matrix product.
-    patches = pixels.reshape(batch, rows, PATCH, columns, PATCH, 3, channels)
-    q, k, v = (part.permute(2, 4, 0, 1, 3, 5) for part in patches.unbind(5))
+    q, k = (part.permute(1, 3, 0, 2, 4).reshape(_AREA, -1) for part in (q, k))
     analysis, synthesis = _transforms_like(hidden)
-    spectrum = (analysis @ q.reshape(_AREA, -1)) * (analysis @ k.reshape(_AREA, -1))
+    spectrum = (analysis @ q) * (analysis @ k)
     # This is the convolution divided by 64, which keeps fp16 in range. Only eps has to know.
-    mixed = (synthesis @ spectrum).reshape(PATCH, PATCH, batch, rows, columns, channels)
-    gated = v * F.layer_norm(mixed, (channels,), weight, bias, eps / _AREA**2).to(v.dtype)
-    out = gated.permute(2, 3, 0, 4, 1, 5).reshape(batch, rows * PATCH, columns * PATCH, channels)
+    mixed = (synthesis @ spectrum).reshape(-1, channels)
+    gate = F.layer_norm(mixed, (channels,), weight, bias, eps / _AREA**2).to(v.dtype)
+    gate = gate.reshape(PATCH, PATCH, batch * rows, columns, channels).permute(2, 0, 3, 1, 4)
+    out = (v * gate).reshape(batch, rows * PATCH, columns * PATCH, channels)
     if ragged:
         out = F.pad(out, (0, 0, 0, width - columns * PATCH, 0, height - rows * PATCH))
     return out.permute(0, 3, 1, 2)

@@ -107,9 +107,29 @@ class Veil:
 
     def matrix_spreader(self, like: Tensor) -> Spread:
         """`spreader` as plain matrix products, for runtimes that have no FFT."""
-        down = toeplitz(self.vertical, like.shape[-2])
-        along = toeplitz(self.horizontal, like.shape[-1]).mT
-        return lambda cells: (down @ cells.unsqueeze(2) @ along).sum(2)
+        down, vertical, up = _real_transform(self.vertical, like.shape[-2])
+        along, horizontal, back = _real_transform(self.horizontal, like.shape[-1])
+        down, response, back = down.T, vertical.mT @ horizontal, back.T
+        return lambda cells: up @ (down @ cells @ along * response) @ back
+
+
+def _real_transform(profiles: Tensor, length: int) -> tuple[Tensor, Tensor, Tensor]:
+    """A, P and S, such that ``(row @ A * P) @ S.T`` convolves a row with centred ``profiles``.
+
+    It is a Fourier transform in which three real phases stand for each complex value, as in
+    `udclib.kernels.fsas`. The frequencies lie half a step up, so that none of them is real.
+    """
+    reach, device = profiles.shape[-1] // 2, profiles.device
+    count = (length + reach) // 2 + 1
+    index = torch.arange(3 * count, device=device)
+    odd, phase = index // 3 * 2 + 1, index % 3 * (math.tau / 3)
+    turn = torch.full((), 4 * count, device=device)
+    at_cells, at_taps = (
+        places[:, None] * odd % turn * (math.tau / turn)  # whole turns go first, for precision
+        for places in (torch.arange(length, device=device), torch.arange(-reach, reach + 1).to(odd))
+    )
+    synthesis = (at_cells - 2 * phase).cos() * (16 / 3 / turn)
+    return (phase - at_cells).cos(), profiles @ (phase - at_taps).cos(), synthesis
 
 
 def resample_kernel(kernel: Tensor, old: int, new: int, reach: tuple[int, int]) -> Tensor:

@@ -61,7 +61,7 @@ def restore_raw(
         return _restored(x, run, framings, "linear", raw.cfa)
     # A model for photos has never seen light above white.
     white = 1 if domain.kind == "rgb" else math.inf
-    light = isp.develop(x, raw.cfa, domain.white_balance, white=white).clamp_(0, white)
+    light = isp.to_camera_rgb(x, raw.cfa, domain.white_balance, white=white).clamp_(0, white)
     return _restored(light, run, framings, "linear")
 
 

@@ -8,7 +8,12 @@ from typing import Any
 from udclib.models import DREUDC, DegradationEncoder, SGSFormer
 from udclib.panels.inverse.dehazer import Dehazer
 from udclib.panels.inverse.flare import FlareRemover
-from udclib.panels.inverse.precompensation import CoreRemover, PatternRemover, VeilRemover
+from udclib.panels.inverse.precompensation import (
+    CoreRemover,
+    Deconvolver,
+    PatternRemover,
+    VeilRemover,
+)
 
 #: The networks, by name.
 NETWORKS: dict[str, Any] = {
@@ -25,4 +30,5 @@ STAGES: dict[str, Any] = {
     "veil": VeilRemover,
     "dehazer": Dehazer,
     "core": CoreRemover,
+    "deconvolver": Deconvolver,
 }

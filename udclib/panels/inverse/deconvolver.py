@@ -11,6 +11,7 @@ from torch import Tensor
 from udclib.kernels.switch import is_tracing
 from udclib.panels.convolution import continued
 from udclib.panels.panel import Panel
+from udclib.panels.veil import Spread, Veil
 
 _ITERATIONS = 8  # more would begin to fit the noise, and the PSF's own errors
 _DARKEST = 1e-4
@@ -29,27 +30,33 @@ def deconvolve(light: Tensor, panel: Panel, whole_frame: bool | Tensor) -> Tenso
         light = (light - veil.to_pixels(panel.haze(cells, whole_frame)(cells), light)).clamp(
             min=_DARKEST
         )
-    (height, width), (rows, columns) = light.shape[2:], (n // 2 for n in panel.core.shape[1:])
-    size = [height + 2 * rows, width + 2 * columns]
-    size = size if is_tracing() else [next_fast_len(side, real=True) for side in size]
-
-    def spectrum(image: Tensor) -> Tensor:
-        spare = (0, size[1] - image.shape[-1], 0, size[0] - image.shape[-2])
-        return torch.fft.rfft2(F.pad(image, spare))
-
-    def convolved(image: Tensor, response: Tensor, lit: Tensor | float = 1.0) -> Tensor:
-        full = torch.fft.irfft2(spectrum(continued(image, (rows, columns)) * lit) * response, size)
-        return full.narrow(-2, 2 * rows, height).narrow(-1, 2 * columns, width)
-
+    rows, columns = (n // 2 for n in panel.core.shape[1:])
     gain = panel.core.sum((1, 2), keepdim=True)
-    there, back = spectrum(panel.core), spectrum(panel.core.flip(1, 2) / gain)
     lit = continued(torch.ones_like(light[:1, :1]), (rows, columns), panel.surround)
     lit = torch.where(torch.as_tensor(whole_frame, device=light.device), lit, 1.0)
+    there, back = _convolver(panel.core, lit), _convolver(panel.core.flip(1, 2) / gain, lit)
     scene = previous = light / gain
     for step in range(_ITERATIONS):
         guess, previous = scene * (scene / previous) ** (step / (step + 3)), scene
-        ratio = light / convolved(guess, there, lit).clamp(min=_DARKEST)
-        scene = (guess * convolved(ratio, back)).clamp(min=_DARKEST / 10)
+        ratio = light / there(continued(guess, (rows, columns)) * lit).clamp(min=_DARKEST)
+        scene = (guess * back(continued(ratio, (rows, columns)))).clamp(min=_DARKEST / 10)
     if panel.crosstalk is None:
         return scene
     return replace(panel, crosstalk=np.linalg.inv(panel.crosstalk).tolist()).mix(scene)
+
+
+def _convolver(kernel: Tensor, like: Tensor) -> Spread:
+    """The convolution of images shaped as ``like``, where ``kernel`` lies wholly within them."""
+    rows, columns = (n // 2 for n in kernel.shape[1:])
+    if torch.compiler.is_exporting():  # any kernel is a sum of separable terms, one for each row
+        spread = Veil(torch.eye(2 * rows + 1).to(kernel), kernel).matrix_spreader(like)
+        return lambda image: F.pad(spread(image), (-columns, -columns, -rows, -rows))
+    height, width = like.shape[2:]
+    size = [side if is_tracing() else next_fast_len(side, real=True) for side in (height, width)]
+    response = torch.fft.rfft2(kernel, size)
+
+    def convolve(image: Tensor) -> Tensor:
+        full = torch.fft.irfft2(torch.fft.rfft2(image, size) * response, size)
+        return full[..., 2 * rows : height, 2 * columns : width]
+
+    return convolve

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from udclib.errors import UDCError
 from udclib.panels.bending import softness
 from udclib.panels.inverse.deblurring import apply_filter, design_filter
+from udclib.panels.inverse.deconvolver import deconvolve
 from udclib.panels.inverse.dehazer import Dehazer
 from udclib.panels.inverse.denoising import noise_by_octave, remove_noise
 from udclib.panels.inverse.stages import Stages
@@ -36,11 +37,15 @@ class Precompensation(Stages):
             raise UDCError("Pre-compensation needs a panel, a dehazer or both.")
         stages: list[nn.Module] = [] if dehazer is None else [dehazer]
         if panel is not None:
-            if dehazer is None and panel.narrowed.veil is not None:
-                stages = [VeilRemover(panel)]
+            if dehazer is not None:
+                stages.append(CoreRemover(panel, holds_veil_light=True))
+            elif panel.encoding == "reinhard" and panel.filter_reach is not None:
+                stages = [Deconvolver(panel)]
+            else:
+                stages = [] if panel.narrowed.veil is None else [VeilRemover(panel)]
+                stages.append(CoreRemover(panel))
             if panel.patterns is not None or any(panel.offset):
                 stages.insert(0, PatternRemover(panel))
-            stages.append(CoreRemover(panel, holds_veil_light=dehazer is not None))
         super().__init__(stages)
 
 
@@ -122,6 +127,13 @@ class CoreRemover(PanelStage):
         return sharp if self.noise is None else remove_noise(sharp, self.noise.float())
 
 
+class Deconvolver(PanelStage):
+    """Undoes the veil and a wide core together, in frames whose lamps are not clipped."""
+
+    def forward(self, light: Tensor) -> Tensor:
+        return deconvolve(light, self.panel.to(light.device), _is_whole_frame(light, self.panel))
+
+
 def estimates_veil(stages: Iterable[nn.Module]) -> bool:
     """Whether a panel's ``stages`` leave its veil to a dehazer, which suits frames of any size."""
     return any(isinstance(s, CoreRemover) and s.config == CoreRemoverConfig(True) for s in stages)
@@ -155,7 +167,9 @@ class VeilRemover(PanelStage):
                 previous, ratio = ratio, 1 / (2 * centre / radius - ratio)
                 step = ratio * previous * step + 2 * ratio / radius * residual
             sharp = sharp + step
-        return panel.veil.to_pixels(-haze(sharp), light).add_(light)
+        change = panel.veil.to_pixels(-haze(sharp), light)
+        # Writing into a cropped view would export as a scatter.
+        return change + light if torch.compiler.is_exporting() else change.add_(light)
 
 
 def _as_averaged(cells: Tensor, cell: int) -> Tensor:
@@ -184,10 +198,10 @@ def _response_range(panel: Panel) -> tuple[float, float]:
 
 
 def _is_whole_frame(image: Tensor, panel: Panel) -> bool | Tensor:
-    """Whether ``image`` has the panel's size. An exported graph must find that out as it runs."""
+    """Whether ``image`` has the panel's size. A graph of free size finds that out as it runs."""
     if panel.frame_size is None:
         return False
-    if not torch.compiler.is_exporting():
+    if not torch.compiler.is_exporting() or all(type(side) is int for side in image.shape[-2:]):
         return image.shape[-2:] == panel.frame_size
     height, width = (torch.ones(side, device=image.device).sum() for side in image.shape[-2:])
     return (height == panel.frame_size[0]) & (width == panel.frame_size[1])
