@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from benchmarks.harness import SIZES, Call, Row, compare, measure
+from benchmarks.harness import SIZES, Call, Row, compare, keep_freed_memory, measure
 from benchmarks.matmul_peak import peak_flops
 from tests.oracles.dreudc import like_authors
 from udclib.blocks import FSAS, DREBlock
@@ -45,11 +45,12 @@ def direct_flops(network: DREUDC, mosaic: Tensor) -> float:
 
     with FlopCounterMode(display=False) as counter:
         like_authors(network)(mosaic[..., :64, :64])
-    return counter.get_total_flops() * mosaic.numel() / 64**2
+    return counter.get_total_flops() * mosaic[:, 0].numel() / 64**2
 
 
 def rows() -> Iterator[Row]:
     torch.manual_seed(0)
+    keep_freed_memory()
     paper = DREUDC().eval()
     small = DREUDC(16, (2, 2, 2, 2, 2, 2), encoder_width=16, representation_dim=64).eval()
     for network in (paper, small):
@@ -71,14 +72,14 @@ def rows() -> Iterator[Row]:
     peak = peak_flops()
     share = direct_flops(paper, mosaic) / ours.seconds / peak
     baselines = {
-        "our plain form": measure(inference(paper, mosaic, fast=False), warm_up=False),
-        BASELINE: measure(inference(like_authors(paper), mosaic), warm_up=False),
+        "our plain form": measure(inference(paper, mosaic, fast=False)),
+        BASELINE: measure(inference(like_authors(paper), mosaic)),
     }
     yield Row("DREUDC", "1 MP", ours, baselines, f"{share:.0%} of {peak / 1e9:.0f} GFLOP/s")
 
     for name, network, size in [("DREUDC", paper, "0.07 MP"), ("DREUDC, width 16", small, "2 MP")]:
         mosaic = torch.rand(1, 1, *SIZES[size])
-        other = measure(inference(like_authors(network), padded(mosaic)), warm_up=size != "2 MP")
+        other = measure(inference(like_authors(network), padded(mosaic)))
         yield compare(name, size, inference(network, mosaic), {BASELINE: other})
 
     x, y = torch.randn(2, 48, 104, 136), torch.randn(2, 256)

@@ -5,7 +5,9 @@ A topic is a module in this folder with ``def rows() -> Iterator[Row]``, which y
 """
 
 import contextlib
+import ctypes
 import gc
+import platform
 import statistics
 import threading
 import time
@@ -39,6 +41,20 @@ class Row:
     note: str = ""
 
 
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def keep_freed_memory() -> None:
+    """Give this process a warm allocator, so that repeated calls time no page faults.
+
+    PyTorch's large tensors otherwise go back to the system when freed. Only glibc has this switch.
+    """
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_MAX, 0)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
 def compare(
     name: str,
     size: str,
@@ -64,6 +80,8 @@ def measure(call: Call, *, warm_up: bool = True, seconds: float = 1.0) -> Measur
     that warming up changes nothing.
     """
     gc.collect()
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)  # what the last call has left is no part of this one's peak
     with _PeakMemory() as memory:
         first = _time(call)
     times = [] if warm_up else [first]

@@ -2,7 +2,7 @@
 
 The baseline is the script that a user would write around the textbook form of the same network.
 It borrows our pre-compensation, which the checkpoint needs and which has no other form.
-At 12 MP that needs too much memory, and the baseline is the authors' form at paper size on 1 MP.
+At 12 MP that needs too much memory. ``against_release.py`` has a baseline for that size.
 """
 
 import logging
@@ -19,13 +19,11 @@ from PIL import Image
 
 import udclib
 from benchmarks.files import _photo
-from benchmarks.harness import SIZES, Row, compare, measure
+from benchmarks.harness import SIZES, Row, compare
 from tests.oracles.dreudc import like_authors
 from udclib import io, isp
-from udclib.models import DREUDC
 
 MODEL = "dreudc-axon30"
-_PAPER = "authors' form, paper size, 1 MP"
 
 
 class Script:
@@ -54,24 +52,27 @@ class Script:
         return pixels
 
 
+def write_capture(path: Path, photo: np.ndarray) -> None:
+    """Write a picture in the format of ``path``. A DNG gets its mosaic."""
+    if path.suffix != ".dng":
+        return io.write_image(path, photo, overwrite=True)
+    mosaic = io.from_tensor(isp.inverse_paper_isp(io.to_tensor(photo)))
+    raw = io.RawImage(mosaic, "GBRG", isp.PAPER_DOMAIN.white_balance)
+    io.write_dng(path, mosaic, raw, overwrite=True)
+
+
 def write_inputs(folder: Path, size: tuple[int, int]) -> dict[str, np.ndarray | Path]:
     """One picture as an array, a JPEG, a PNG and a DNG."""
     photo = _photo(*size)
-    for name in ("in.jpg", "in.png"):
-        io.write_image(folder / name, photo, overwrite=True)
-    mosaic = io.from_tensor(isp.inverse_paper_isp(io.to_tensor(photo)))
-    raw = io.RawImage(mosaic, "GBRG", isp.PAPER_DOMAIN.white_balance)
-    io.write_dng(folder / "in.dng", mosaic, raw, overwrite=True)
     files = {"JPEG": folder / "in.jpg", "PNG": folder / "in.png", "DNG": folder / "in.dng"}
+    for path in files.values():
+        write_capture(path, photo)
     return {"array": (photo * 255).astype(np.uint8), **files}
 
 
 def rows() -> Iterator[Row]:
     logging.getLogger("udclib").setLevel(logging.ERROR)
     script, restore = Script(), partial(udclib.restore, overwrite=True, progress=False)
-    with torch.no_grad():
-        authors = partial(like_authors(DREUDC().eval()), torch.rand(1, 1, 1024, 1024))
-        paper = measure(authors, warm_up=False)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         for label, size in SIZES.items():
@@ -84,14 +85,14 @@ def rows() -> Iterator[Row]:
                     f"restore, {kind}, {MODEL}",
                     label,
                     partial(restore, source, MODEL, output=output),
-                    {_PAPER: paper} if is_large else plain,
+                    {} if is_large else plain,
                     warm_up=not is_large,
                 )
         for name in udclib.list_pretrained():  # the files are now the largest
             if name != MODEL:
                 restore(np.zeros((256, 256, 3), np.uint8), name)  # compiles its kernels
                 call = partial(restore, folder / "in.jpg", name, output=folder / "out.jpg")
-                yield compare(f"restore, JPEG, {name}", label, call, {_PAPER: paper}, warm_up=False)
+                yield compare(f"restore, JPEG, {name}", label, call, {}, warm_up=False)
         yield _folder_row(folder, script)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from benchmarks.harness import SIZES, Row, compare
+from benchmarks.harness import SIZES, Row, compare, keep_freed_memory
 from tests.oracles.sgsformer import Literal
 from udclib.blocks import (
     CAAB,
@@ -64,6 +64,7 @@ def against_literal(
 
 
 def rows() -> Iterator[Row]:
+    keep_freed_memory()
     for name in PRESETS:
         yield against_literal(name, "0.07 MP", network(name), images(SIZES["0.07 MP"]))
         yield against_literal(name, "2 x 128 x 128", network(name), images((128, 128), 2), True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from benchmarks.harness import SIZES, Row, compare, measure
+from benchmarks.harness import SIZES, Row, compare, keep_freed_memory, measure
 from benchmarks.sgsformer import images, infer, network
 from tests.oracles.sgsformer import Literal
 
@@ -21,9 +21,10 @@ def rows() -> Iterator[Row]:
         yield compare(name, "12 MP", call, {}, warm_up=False)
         del call
 
+    keep_freed_memory()
     maps, literal = images(SIZES["2 MP"]), Literal(module)
     ours = measure(lambda: infer(module, maps))
-    eager = measure(lambda: infer(literal, maps), warm_up=False)
+    eager = measure(lambda: infer(literal, maps))
     compiled = torch.compile(literal, fullgraph=True, dynamic=False)
     baselines = {"literal": eager, "torch.compile": measure(lambda: infer(compiled, maps))}
     yield Row(name, "2 MP", ours, baselines)

@@ -92,7 +92,7 @@ def _restored(
     total = restored_in(first)
     for framing in others:
         total = restored_in(framing).add_(total)
-    return recode_frames(total / len(framings) if others else total, "linear", domain.encoding)
+    return recode_frames(total.div_(len(framings)) if others else total, "linear", domain.encoding)
 
 
 def white_balance(raw: RawImage, domain: Domain) -> tuple[float, float, float]:
