@@ -60,8 +60,9 @@ def run(command: Command, folder: Path, **variables: str) -> tuple[float, float]
     """Seconds, and peak resident gigabytes."""
     model = command.zoo / "udclib" / "zoo" / "weights" / command.model
     line = [sys.executable, "-m", "udclib", "restore", command.source, "-m", str(model)]
-    # The picture is no panel's own, so a measured panel could not tell its framing.
-    line += ["-o", OUTPUTS[command.source.split(".")[1]], "--overwrite", "--frame", "crop"]
+    line += ["-o", OUTPUTS[command.source.split(".")[1]], "--overwrite"]
+    if command.package == ROOT:  # as release 0.1.0 takes any frame that is not a panel's own size
+        line += ["--frame", "crop"]
     environment = os.environ | variables | {"PYTHONPATH": str(command.package)}
     start = time.perf_counter()
     process = subprocess.Popen(line, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
