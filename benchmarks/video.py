@@ -40,7 +40,9 @@ def rows() -> Iterator[Row]:
 
 def _write(path: Path, frames: list[Image.Image], codec: str) -> None:
     with av.open(path, "w") as file:
-        options = {"preset": "superfast", "x265-params": "log-level=none"}
+        options = {"preset": "superfast"} | (
+            {"x265-params": "log-level=none"} if "265" in codec else {}
+        )
         stream = file.add_stream(codec, 30, options, width=_WIDTH, height=_HEIGHT)
         for frame in frames:
             file.mux(stream.encode(av.VideoFrame.from_image(frame)))
