@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from udclib.adaptation.plan import known_scenes, saves_in
+from udclib.adaptation.plan import HIGHEST_ISO, known_scenes, saves_in
 from udclib.panels import Calibration
 from udclib.panels.inverse.flare import FlareRemover
 from udclib.panels.scenes import Scenes
@@ -21,7 +21,7 @@ from udclib.zoo import Restorer
 FLARE_TIME_SHARE = 0.4
 
 
-def plan_flare(minutes: float, device: torch.device) -> Recipe:
+def plan_flare(minutes: float, device: torch.device, is_raw: bool) -> Recipe:
     """Lamps are simulated, so the pairs need show none. Other such frames choose the weights."""
     lit = Simulated(
         panels=("panel",),
@@ -29,6 +29,8 @@ def plan_flare(minutes: float, device: torch.device) -> Recipe:
         exposure=(-1.8, 0.6),
         swap_share=0.3,
         lights_share=0.92,
+        iso=HIGHEST_ISO,
+        raw_share=0.7 * is_raw,
         jpeg_share=0.2,
     )
     return Recipe(
@@ -56,7 +58,8 @@ def tune_flare(
     earlier = folder.load()[1].history[-1].seconds if folder.state_file.exists() else 0.0
     scenes = [*photos, *known_scenes(calibration)]
     inputs = Inputs(objects={"start": start, "panel": calibration.panel, "photos": scenes})
-    recipe, now = plan_flare(minutes, processes.device), time.monotonic()
+    recipe = plan_flare(minutes, processes.device, len(calibration.pairs[0].lq) == 1)
+    now = time.monotonic()
     tuned = run_recipe(recipe, inputs, folder, processes, now, resume=True, quiet=quiet)[0].network
     stages = [tuned.cpu() if isinstance(each, FlareRemover) else each for each in start.stages]
     return start.with_stages(stages), earlier

@@ -20,6 +20,8 @@ from udclib.zoo import Restorer
 _SCORED_PIXELS = 8e6
 _LARGEST_SIMULATED_FRAME = 2.5e6
 _CROP = 128
+#: The model is trained for up to this many times the pairs' ISO.
+HIGHEST_ISO = 16.0
 
 
 def choose_domain(calibration: Calibration, start: Restorer | None) -> Domain:
@@ -79,6 +81,7 @@ def plan_training(
         exposure=(-0.3, 0.4),
         gamma=(0.6, 1.0),
         soften=(0.4, 1.0),
+        iso=HIGHEST_ISO,
         swap_share=0.3,
         lights_share=0.4 if has_lights or has_flare_stage(start) else 0.0,
         raw_share=float(is_raw),

@@ -1,7 +1,7 @@
 """Sensor noise: made on the mosaic, and correlated by demosaicing."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import torch
@@ -32,6 +32,13 @@ class Noise:
     read: tuple[Level, Level, Level] = (0.0, 0.0, 0.0)
     sharpening: Level = 1.0
     follows_green: bool = False
+
+    def amplified(self, gain: float) -> "Noise":
+        """The noise at ``gain`` times the ISO, in a picture of the same brightness."""
+        (a, b, c), (x, y, z) = self.shot, self.read
+        return replace(
+            self, shot=(a * gain, b * gain, c * gain), read=(x * gain, y * gain, z * gain)
+        )
 
     def variance(self, signal: Tensor) -> Tensor:
         """The variance of each colour's photosites at the levels in ``signal`` (B x 3 x H x W)."""

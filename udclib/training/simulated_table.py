@@ -30,12 +30,13 @@ class Simulated(Source):
     :param gamma: The power to which its linear light is raised.
     :param soften: The standard deviation, in pixels, of the lens's own blur, which the ground
         truth has too.
+    :param iso: Half of the frames get up to this many times the panel's gain, and so its noise.
     :param swap_share: The share of scenes whose colour channels are shuffled.
     :param lights_share: The share of photos that get lights far above the clipping level. With 0,
         panoramas are not used either.
     :param clean_share: The share of frames that are not degraded at all.
     :param raw_share: The share of frames that reach a raw model as the sensor's mosaic. The rest
-        pass through an 8-bit RGB file, and are mosaicked again.
+        pass through an 8-bit RGB file, and are mosaicked again. A flare stage gets it developed.
     :param shoulder_share: The share of those files whose highlights roll off, by a random curve, as
         a phone's do. They are still taken to be in the plain encoding.
     :param jpeg_share: The share of those files that are JPEGs, of ``jpeg_quality``.
@@ -51,6 +52,7 @@ class Simulated(Source):
     exposure: tuple[Stops, Stops] = (0.0, 0.0)
     gamma: tuple[Factor, Factor] = (1.0, 1.0)
     soften: tuple[Sigma, Sigma] = (0.0, 0.0)
+    iso: Annotated[float, Range(1, 256)] = 1.0
     swap_share: Share = 0.0
     lights_share: Share = 0.0
     clean_share: Share = 0.0

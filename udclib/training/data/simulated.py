@@ -88,6 +88,9 @@ class SimulatedSource:
         device = (self.scenes.images or self.scenes.panoramas)[0].device
         families = draws.sample(self.families, len(self.families)) * self.views
         panels = [family.sample(generator, device) for family in families[: self.views]]
+        if self.settings.iso > 1 and draws.chance(0.5):
+            gain = draws.log_uniform(1, self.settings.iso)
+            panels = [replace(panel, noise=panel.noise.amplified(gain)) for panel in panels]
         if draws.chance(self.settings.clean_share):
             panels[-1] = _no_panel(panels[-1])
         return panels
