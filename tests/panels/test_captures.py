@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage import data
 
+from tools.zoo.recogniser.sources import read_stored
 from udclib import UDCError, isp
 from udclib.io import find_pairs
 from udclib.panels import align, average_burst, check_pair, load_family, measure_shift, simulate
-from udclib.panels.image_files import read_stored
 
 
 def linear(pixels):

@@ -5,11 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tools.zoo.recogniser.sources import split_pairs
+from tools.zoo.recogniser.sources import read_stored, split_pairs
 from udclib import UDCError, isp
 from udclib.evaluation import psnr
 from udclib.panels import PanelRange, Precompensation, load_family, load_panel
-from udclib.panels.image_files import read_stored
 
 
 @given(st.sampled_from(["axon30", "zfold3", "random"]), st.integers(0, 2**32))

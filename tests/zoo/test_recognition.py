@@ -6,11 +6,10 @@ import torch
 from PIL import Image
 from skimage import data
 
-from tools.zoo.recogniser.sources import split_pairs, split_photos
+from tools.zoo.recogniser.sources import read_stored, split_pairs, split_photos
 from udclib import isp
 from udclib.io import to_tensor
 from udclib.panels import load_family, simulate_pair
-from udclib.panels.image_files import read_stored
 from udclib.zoo.recognition import CHECKPOINTS, panel_probabilities, recognise
 
 

@@ -123,8 +123,6 @@ TABLE = {
                 "It was trained on simulated captures. Of the Axon 30 itself, only one 128 x 128 "
                 "crop stands behind it.",
                 *PHONE_LIMITS,
-            ),
-            notices=(
                 "For the authors' own weights, get axon.pth and encoder.pth from their page, "
                 "put them in one folder, and call load_pretrained('axon.pth').",
             ),

@@ -8,13 +8,7 @@ from torch import Tensor
 
 from udclib import isp
 from udclib.errors import UDCError
-from udclib.io import Photo, RawImage, list_images, read_image, to_tensor
-
-
-def read_stored(path: str | os.PathLike[str]) -> Tensor:
-    """A photo's values as they are stored; a raw file is developed."""
-    image = read_image(path)
-    return to_tensor(image.pixels if isinstance(image, Photo) else image.develop()).contiguous()
+from udclib.io import Photo, RawImage, list_images, to_tensor
 
 
 def to_linear(image: Photo | RawImage, encoding: isp.Encoding | None = None) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from udclib.panels.draws import Draws, on_device
@@ -60,6 +61,25 @@ def add_lights(
         if lamp.bars:
             shape = shape * (torch.cos(along * math.tau / lamp.bars) * 2 + 1).clamp(0, 1)
         window += shape * colour[:, None, None]
+    return scene
+
+
+def add_sign(scene: Tensor, draws: Draws) -> Tensor:
+    """Add a lit sign or a screen to a linear scene: bright strokes on a coloured board."""
+    height, width = scene.shape[-2:]
+    rows, columns = round(height * draws.uniform(0.1, 0.4)), round(width * draws.uniform(0.2, 0.7))
+    stroke = draws.log_uniform(3, 14)
+    cells = math.ceil(rows / stroke), math.ceil(columns / stroke)
+    marks = [[draws.random() * (row % 7 > 1) for _ in range(cells[1])] for row in range(cells[0])]
+    marks_map = F.interpolate(
+        on_device(marks, scene.device)[None, None], (rows, columns), mode="bilinear"
+    )
+    letters = ((marks_map - 0.55) * 2 * stroke).clamp(0, 1)
+    hue, level = [draws.log_uniform(0.02, 1) for _ in range(3)], draws.log_uniform(0.3, 5)
+    board = on_device([level * each / max(hue) for each in hue], scene.device)[:, None, None]
+    top, left = draws.randint(0, height - rows), draws.randint(0, width - columns)
+    scene = scene.clone()
+    scene[..., top : top + rows, left : left + columns] = board + letters * draws.log_uniform(1, 20)
     return scene
 
 

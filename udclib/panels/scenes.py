@@ -14,7 +14,7 @@ from udclib.io import Photo, read_image
 from udclib.isp import Encoding
 from udclib.panels.draws import Device, Draws, on_device
 from udclib.panels.image_files import to_linear
-from udclib.panels.lights import GLARE, add_lights, boost_highlights
+from udclib.panels.lights import GLARE, add_lights, add_sign, boost_highlights
 
 _MAX_LIGHT = 3000.0  # the sun would white out every frame
 _PANORAMA_SHARE = 0.2
@@ -101,7 +101,7 @@ class Scenes:
         """Draw a scene of ``size`` (height, width): a random view, 1 x 3 x H x W.
 
         :param lights: The chance of lights above the clipping level: a photo's clipped highlights
-            made bright again, and lamps. With 0, no value is above 1.
+            made bright again, signs and lamps. With 0, no value is above 1.
         :param vary: Also change the exposure, contrast, saturation and white balance.
         :param glare: The most that the lights add to the mean. A part of a frame can hold more.
         """
@@ -116,6 +116,8 @@ class Scenes:
                 scene = boost_highlights(scene, draws.log_uniform(1.5, 30), glare)
             if vary:
                 scene = _vary_colour(_vary_tone(scene, draws), draws)
+            if lit and draws.chance(0.15):
+                scene = add_sign(scene, draws)
             if lit and draws.chance(0.85):
                 scene = add_lights(scene, generator=generator, glare=glare)
         return scene.clamp(0, _MAX_LIGHT if lights > 0 else 1)

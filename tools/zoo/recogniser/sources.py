@@ -5,8 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from udclib.io import find_pairs, list_images
-from udclib.panels.image_files import read_stored
+from udclib.io import Photo, find_pairs, list_images, read_image, to_tensor
 
 _SETS = {"toled": "toled", "poled": "poled", "axon20": "axon30", "zfold3-small": "zfold3"}
 _STRIP = 1280, 1792  # the validation columns of these two frames:
@@ -58,3 +57,9 @@ def split_pairs(data: Path) -> tuple[list[RealPair], list[RealPair]]:
             else:
                 (validation if (folder, pair.name) == ("axon20", "5") else training).append(pair)
     return training, validation
+
+
+def read_stored(path: Path) -> Tensor:
+    """A photo's values as they are stored, 1 x 3 x H x W; a raw file is developed."""
+    image = read_image(path)
+    return to_tensor(image.pixels if isinstance(image, Photo) else image.develop()).contiguous()

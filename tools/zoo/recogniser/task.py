@@ -14,11 +14,10 @@ from torch.utils.data import DataLoader
 from tools.zoo.recogniser.examples import Examples
 from tools.zoo.recogniser.frames import Frames
 from tools.zoo.recogniser.pool import Pool
-from tools.zoo.recogniser.sources import split_pairs, split_photos
+from tools.zoo.recogniser.sources import read_stored, split_pairs, split_photos
 from udclib import isp
 from udclib.io import list_images
 from udclib.panels.draws import Draws
-from udclib.panels.image_files import read_stored
 from udclib.panels.scenes import Scenes
 from udclib.schema import Range, parse
 from udclib.training import Loss, Recipe

@@ -37,7 +37,7 @@ _AXON20 = replace(
     ProfileRange(**vars(_AXON30), profile="axon20"),
     scale=(0.75, 1.4),
     blur=(0.1, 1.0),
-    scattered=(0.2, 0.55),
+    scattered=(0.28, 0.62),
     glow_weight=(0.0, 0.5),
     haze_weight=(0.1, 0.6),
 )
