@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -111,7 +112,8 @@ def adapt(
     identity = fingerprint(calibration.pairs, origin, [path.name for path in paths], on_gpu)
     work, panel = open_workplace(folder / CANDIDATE, identity, calibration.panel, overwrite)
     calibration = replace(calibration, panel=panel)
-    calibration.draw(work.path / "calibration.png", overwrite=True)
+    if find_spec("matplotlib"):  # an extra
+        calibration.draw(work.path / "calibration.png", overwrite=True)
 
     begun, flare_work = work.state_file.exists(), RunFolder(work.training / "flare")
     basis = origin and for_encoding(origin, panel.encoding)

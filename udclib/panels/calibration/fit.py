@@ -141,6 +141,8 @@ def _fit_coarsely(
             sum((f.scene * f.weight).sum((0, 2, 3)) for f in part) for part in (frames, corrected)
         ]
         scale = torch.as_tensor(means[0] / (means[1] + 1e-12))[:, None, None].clamp(min=1e-3)
+        # Unless they are the darker ones: a panel that added light would turn white to grey.
+        scale = scale.maximum(state.kernel.sum((1, 2), keepdim=True))
         corrected = [replace(frame, scene=frame.scene * scale) for frame in corrected]
         state = replace(state, kernel=state.kernel / scale, gains=torch.zeros_like(state.gains))
     state.camera[:, TONE] = 0
