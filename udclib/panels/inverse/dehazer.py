@@ -30,6 +30,7 @@ class DehazerConfig:
     """The arguments of :class:`Dehazer`."""
 
     width: Annotated[int, Range(2, 256)] = 32
+    glare: bool = False
 
 
 class Dehazer(nn.Module):
@@ -44,19 +45,27 @@ class Dehazer(nn.Module):
     colours that are clear of clipping stay as they are, and white stays white.
 
     :param width: Channels of the network's first layer.
+    :param glare: Also take out the wide haze of lamps. It is far more than their size shows, once
+        a flare stage has shrunk them.
     """
 
     Config = DehazerConfig
     blurs: Tensor
+    wide_terms: Tensor
 
-    def __init__(self, width: int = 32) -> None:
+    def __init__(self, width: int = 32, glare: bool = False) -> None:
         super().__init__()
-        self.config = parse(DehazerConfig, DehazerConfig(width), "Dehazer")
+        self.config = parse(DehazerConfig, DehazerConfig(width, glare), "Dehazer")
         self.register_buffer("blurs", gaussian_blurs(GRID_SIDE, _WIDTHS), persistent=False)
+        # Glare starts as a wide glow: what is narrow has gone with the flare.
+        order = torch.arange(len(_WIDTHS), dtype=torch.float32, device="cpu").clamp(max=3)
+        self.register_buffer(
+            "wide_terms", 1.5 * (order[:, None] + order).flatten(), persistent=False
+        )
         self.reader = HazeReader(width)
         self.hidden = nn.Linear(6 * width, 3 * width)
-        self.veil = nn.Linear(3 * width, _TERMS + 5)
-        self.excess = nn.Conv2d(width, 1, 3, padding=1)
+        self.veil = nn.Linear(3 * width, _TERMS + 5 + glare * (_TERMS + 1))
+        self.excess = nn.Conv2d(width, 1 + glare, 3, padding=1)
         for parameter in (*self.veil.parameters(), *self.excess.parameters()):
             nn.init.zeros_(parameter)
 
@@ -78,15 +87,32 @@ class Dehazer(nn.Module):
         reading = self._reading(summary) if reading is None else reading
         local = self.excess(near).float()
         with torch.autocast(capture.device.type, enabled=False):
-            shape, overall, tint, level = reading.split([_TERMS, 1, 3, 1], 1)
+            shape, overall, tint, level = reading[:, : _TERMS + 5].split([_TERMS, 1, 3, 1], 1)
             # The offsets make an untrained network start from a round veil of middling strength.
             strength = _MAX_STRENGTH * (overall - 1.4).sigmoid() * (1 + _MAX_TINT * tint.tanh())
-            round_terms = torch.eye(len(_WIDTHS), device=shape.device).flatten()
-            weights = (shape + 2 * round_terms).softmax(1).unflatten(1, (len(_WIDTHS), -1))
-            excess = (local + level[..., None, None]).clamp(max=_MAX_LOG_EXCESS).exp()
+            strength = strength[..., None, None]
+            excess = (local[:, :1] + level[..., None, None]).clamp(max=_MAX_LOG_EXCESS).exp()
             source = self._unclipped(small, excess)
             # More than white would make lamps grey, and ring them with black.
-            return strength[..., None, None], self._spread(source, weights).clamp(max=1)
+            haze = self._spread(source, shape).clamp(max=1)
+            if self.config.glare:
+                left = (1 + strength) * F.avg_pool2d(small, 2) - strength * haze
+                glare = self._glare(small, left, local[:, 1:], reading[:, _TERMS + 5 :])
+                haze = haze + glare / (strength + 1e-6)
+            return strength, haze
+
+    def _glare(self, small: Tensor, left: Tensor, local: Tensor, reading: Tensor) -> Tensor:
+        """The lamps' haze on the grid. It is at most what is ``left`` in the dark spots nearby."""
+        light, near, wide = F.avg_pool2d(small, 2), self.blurs[1].float(), self.blurs[2].float()
+        around = wide @ light @ wide.T
+        peaks = F.max_pool2d(small.amax(1, keepdim=True), 2)
+        lamps = (2 * peaks - 1).clamp(min=0) * (peaks - around.mean(1, keepdim=True)).clamp(min=0)
+        level = (local + reading[:, _TERMS:, None, None]).clamp(max=_MAX_LOG_EXCESS)
+        level = F.interpolate(level, (GRID_SIDE, GRID_SIDE), mode="bilinear").exp()
+        colour = (around + 1e-3) / (around.mean(1, keepdim=True) + 1e-3)
+        glare = self._spread(level * lamps * colour, reading[:, :_TERMS] + self.wide_terms)
+        floor = near @ -F.max_pool2d(-left.clamp(min=0), 7, 1, 3) @ near.T + 1e-3
+        return floor * (glare / floor).tanh() * (1 - saturation(light))
 
     def _reading(self, summary: Tensor) -> Tensor:
         return self.veil(F.relu(self.hidden(summary))).float()
@@ -100,8 +126,10 @@ class Dehazer(nn.Module):
         excess = F.interpolate(excess, (GRID_SIDE, GRID_SIDE), mode="bilinear")
         return light + excess * white * glow / glow.mean(1, keepdim=True)
 
-    def _spread(self, light: Tensor, weights: Tensor) -> Tensor:
-        """The sum over i and j of ``weights[i, j] * blurs[i] @ light @ blurs[j].T``."""
+    def _spread(self, light: Tensor, shape: Tensor) -> Tensor:
+        """The sum of ``blurs[i] @ light @ blurs[j].T``, weighted by the softmax of ``shape``."""
+        round_terms = torch.eye(len(_WIDTHS), device=shape.device).flatten()
+        weights = (shape + 2 * round_terms).softmax(1).unflatten(1, (len(_WIDTHS), -1))
         blurs = self.blurs.float()
         along = (light @ blurs.flatten(0, 1).T).unflatten(3, (len(blurs), -1))
         down = (weights.mT @ blurs.flatten(1)).unflatten(2, blurs.shape[1:]).permute(0, 2, 3, 1)
