@@ -12,7 +12,10 @@ from udclib.zoo import Restorer, model_card
 
 def dehazer(seed=0):
     """One with wild weights: what is promised must not rest on training."""
-    generator, network = torch.Generator().manual_seed(seed), Dehazer(4).eval()
+    generator, network = (
+        torch.Generator().manual_seed(seed),
+        Dehazer(4, glare=bool(seed % 2)).eval(),
+    )
     for parameter in network.requires_grad_(False).parameters():
         parameter.normal_(0, 0.4, generator=generator)
     return network
@@ -29,6 +32,19 @@ def test_flat_colours_stay_and_white_stays_white_at_any_size(height, width, seed
     assert dehazer(seed)(lit)[lit == 1].min() > 1 - 1e-5
 
 
+def test_glare_is_taken_from_around_lamps_but_never_below_black():
+    network = Dehazer(4, glare=True).eval().requires_grad_(False)
+    night = torch.full((1, 3, 192, 192), 0.02)
+    night[..., 90:93, 90:93] = 1
+    without = Dehazer(4).eval()(night)
+    network.excess.bias[1] = 5
+    found = network(night)
+    assert (found[..., 70, 70] < without[..., 70, 70] / 2).all() and found.min() > -2e-3
+    torch.testing.assert_close(
+        network(night.clamp(max=0.4)), Dehazer(4).eval()(night.clamp(max=0.4))
+    )
+
+
 def test_one_clipped_colour_is_not_taken_for_a_lamp():
     skin = torch.tensor([1.0, 0.6, 0.4]).view(1, 3, 1, 1).expand(1, 3, 64, 64)
     half_lit = torch.cat([skin, 0.2 * skin], 3)
@@ -39,13 +55,16 @@ def test_one_clipped_colour_is_not_taken_for_a_lamp():
 def test_the_veil_is_the_mixture_of_separable_gaussians():
     generator, network = torch.Generator().manual_seed(0), dehazer()
     light = torch.rand(2, 3, GRID_SIDE, GRID_SIDE, generator=generator)
-    weights, blurs = torch.rand(2, 6, 6, generator=generator) / 18, network.blurs
+    weights, blurs = torch.rand(2, 6, 6, generator=generator), network.blurs
+    weights /= weights.sum((1, 2), keepdim=True)
     expected = sum(
         weights[:, i, j, None, None, None] * (blurs[i] @ light @ blurs[j].T)
         for i in range(6)
         for j in range(6)
     )
-    torch.testing.assert_close(network._spread(light, weights), expected)
+    torch.testing.assert_close(
+        network._spread(light, (weights.log() - 2 * torch.eye(6)).flatten(1)), expected
+    )
 
 
 def test_beside_a_panel_it_replaces_the_veil_and_keeps_the_brightness():

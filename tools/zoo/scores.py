@@ -42,7 +42,8 @@ def simulated(data: Path, model: Model, family: str) -> Triples:
     panels = load_family(as_restorer(model).panel if family in MEASURED_PROFILES else family)
     for path in sorted((data / "photos").glob("gb82-*"))[::2]:
         scene, panel = load_scene(path), panels.sample(generator)
-        if panel.encoding == "linear":
+        if panel.encoding != "srgb":
+            scene = add_lights(scene, 4, generator) if panel.encoding == "reinhard" else scene
             capture, truth = simulate_pair(scene, panel, generator=generator)
             yield capture[0], restore(capture, model, progress=False)[0], truth[0]
         else:
@@ -65,6 +66,7 @@ def portraits(data: Path, model: Model, family: str, lamps: bool) -> Triples:
 
 
 STRIP = slice(1280, 1792)
+SYNTH = "The three SYNTH pairs, which gave the PSF"
 MEASURES: dict[str, Callable[[Path, Model], Triples]] = {
     "T-OLED validation strip": partial(real, folder="toled", names=["walnuts"], columns=STRIP),
     "P-OLED validation strip": partial(real, folder="poled", names=["pipes"], columns=STRIP),
@@ -78,11 +80,12 @@ MEASURES: dict[str, Callable[[Path, Model], Triples]] = {
     ),
     **{
         f"13 unseen photos through the {family} family": partial(simulated, family=family)
-        for family in ("toled", "poled", "axon30", "zfold3", "random")
+        for family in ("toled", "poled", "axon30", "zfold3", "random", "axon20")
     },
     "Axon 20 validation photo, near lamps, gains matched": partial(
         real, folder="axon20", names=["5"]
     ),
+    SYNTH: partial(real, folder="synth", names=["door", "hall", "yard"]),
     **{
         f"12 unseen portraits through the {family} family, {where}": partial(
             portraits, family=family, lamps=where == "near lamps"
@@ -102,4 +105,5 @@ def measure(data: Path, model: Model, what: str) -> Score:
         if zone is None or zone.any():
             rows.append([scorer(image, truth, zone)["psnr"] for image in (before, after)])
     before, after = (round(statistics.fmean(column), 2) for column in zip(*rows, strict=True))
-    return Score("simulated" if "unseen" in what else "real", what, before, after)
+    is_simulated = "unseen" in what or what == SYNTH
+    return Score("simulated" if is_simulated else "real", what, before, after)

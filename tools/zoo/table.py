@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tools.zoo.scores import MEASURES
+from tools.zoo.scores import MEASURES, SYNTH
 from udclib.zoo import Card, Source
 
 RECIPES = Path(__file__).with_name("recipes")
@@ -147,5 +147,23 @@ TABLE = {
     "dreudc-poled": oled("poled", "DREUDC", PSEUDO_RAW),
     "sgsformer-toled": oled("toled", "SGSFormer"),
     "sgsformer-poled": oled("poled", "SGSFormer"),
+    "sgsformer-synth": Entry(
+        Card(
+            "SGSFormer behind a deconvolution, for the SYNTH benchmark of the ZTE Axon 20.",
+            TERMS,
+            (*OPEN_IMAGES, AXON20_PSF),
+            limits=(
+                "It expects that benchmark's files: 8 bits of x / (x + 0.25), and little noise. "
+                "For the phone's own photos, use dreudc-axon30.",
+                "It knows one of the benchmark's nine PSFs, as far as three pairs show it.",
+                "Faint rays stay around small, very bright lamps.",
+            ),
+            notices=(
+                "Three of SYNTH's pairs gave its PSF and its number of iterations, though its "
+                "network never saw them. Leave them out of a comparison.",
+            ),
+        ),
+        [SYNTH, *simulated("axon20")],
+    ),
     "recogniser": Entry(share=0.4, on_gpu={"model.config.workers": 8}),
 }

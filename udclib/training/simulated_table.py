@@ -34,6 +34,7 @@ class Simulated(Source):
     :param swap_share: The share of scenes whose colour channels are shuffled.
     :param lights_share: The share of photos that get lights far above the clipping level. With 0,
         panoramas are not used either.
+    :param near_lamps: The share of a restorer's crops that hold a lamp, if their frame has one.
     :param clean_share: The share of frames that are not degraded at all.
     :param raw_share: The share of frames that reach a raw model as the sensor's mosaic. The rest
         pass through an 8-bit RGB file, and are mosaicked again. A flare stage gets it developed.
@@ -55,6 +56,7 @@ class Simulated(Source):
     iso: Annotated[float, Range(1, 256)] = 1.0
     swap_share: Share = 0.0
     lights_share: Share = 0.0
+    near_lamps: Share = 0.0
     clean_share: Share = 0.0
     raw_share: Share = 0.0
     shoulder_share: Share = 0.0

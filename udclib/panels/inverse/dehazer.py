@@ -93,13 +93,13 @@ class Dehazer(nn.Module):
             strength = strength[..., None, None]
             excess = (local[:, :1] + level[..., None, None]).clamp(max=_MAX_LOG_EXCESS).exp()
             source = self._unclipped(small, excess)
-            # More than white would make lamps grey, and ring them with black.
-            haze = self._spread(source, shape).clamp(max=1)
+            haze = self._spread(source, shape)
             if self.config.glare:
                 left = (1 + strength) * F.avg_pool2d(small, 2) - strength * haze
                 glare = self._glare(small, left, local[:, 1:], reading[:, _TERMS + 5 :])
                 haze = haze + glare / (strength + 1e-6)
-            return strength, haze
+            # More than white would make lamps grey, and ring them with black.
+            return strength, haze.clamp(max=1)
 
     def _glare(self, small: Tensor, left: Tensor, local: Tensor, reading: Tensor) -> Tensor:
         """The lamps' haze on the grid. It is at most what is ``left`` in the dark spots nearby."""
@@ -112,7 +112,7 @@ class Dehazer(nn.Module):
         colour = (around + 1e-3) / (around.mean(1, keepdim=True) + 1e-3)
         glare = self._spread(level * lamps * colour, reading[:, :_TERMS] + self.wide_terms)
         floor = near @ -F.max_pool2d(-left.clamp(min=0), 7, 1, 3) @ near.T + 1e-3
-        return floor * (glare / floor).tanh() * (1 - saturation(light))
+        return floor * (glare / floor).tanh()
 
     def _reading(self, summary: Tensor) -> Tensor:
         return self.veil(F.relu(self.hidden(summary))).float()

@@ -25,6 +25,7 @@ from udclib.training.simulated_table import Simulated
 from udclib.zoo import Restorer
 
 _DEFAULT_FRAME = (512, 512)
+_LAMP_CELL = 32  # pixels; so that a large light is not chosen much more often than a small one
 _WIDE_ERROR = 32.0  # pixels
 
 
@@ -52,6 +53,10 @@ class SimulatedSource:
 
     def frame(self, number: int) -> Frame:
         frame = make_frame(self.restorer, *self.pairs(number))
+        if self.settings.near_lamps:
+            lit = F.max_pool2d(frame.target.amax(0, keepdim=True), _LAMP_CELL)[0] > 0.99
+            spots = (lit.nonzero().cpu().numpy() + 0.5) * _LAMP_CELL
+            frame = replace(frame, spots=spots.astype(int), near_spots=self.settings.near_lamps)
         if self.restorer.dehazer is None or self.restorer.network is None or self.views > 1:
             return frame
         # Wide errors are the dehazer's. A crop holds no evidence of them, so a network that was
