@@ -44,7 +44,7 @@ class Examples(IterableDataset[Example]):
             shrink = label not in _FIXED_SCALE and self.draws.chance(0.35)
             third = self._small_copy(frame, label) if shrink else self._crop(frame)
             for image in (frame, self._crop(frame), third):
-                quality = self.draws.randint(55, 98) if self.draws.chance(0.5) else None
+                quality = self.draws.randint(35, 98) if self.draws.chance(0.5) else None
                 fine = spectra(_stored(self._patches(image, label), GRID, quality)).half()
                 pictures = overview(image), _stored(lamps(image), 1, quality)
                 coarse, near = ((each * 255).round().byte().numpy() for each in pictures)

@@ -104,7 +104,7 @@ class Frames:
         draws, is_clean = self.draws, label == "none"
         size = draws.choice(_SIZES)
         untouched = is_clean and draws.chance(0.25)
-        lights = 0 if untouched else 0.5
+        lights = 0 if untouched else 0.6
         scene = self._scene(size, lights, vary=not untouched)
         if untouched:
             return isp.encode(scene, "srgb")

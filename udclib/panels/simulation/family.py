@@ -68,9 +68,10 @@ class MeasuredFamily(PanelFamily):
         panel = self._copies[device]
         gains = on_device([draws.uniform(0.995, 1.005) for _ in range(3)], device)
         level = draws.uniform(0.85, 1.15)
+        core = panel.core if panel.filter_reach is None else _speckled(panel.core, draws)
         return replace(
             panel,
-            core=_stretched(panel.core, draws) * gains[:, None, None],
+            core=_stretched(core, draws) * gains[:, None, None],
             veil=panel.veil and _rebalanced(panel.veil, draws),
             bend=panel.bend * draws.uniform(0.6, 1.4),
             noise=replace(
@@ -289,6 +290,22 @@ def _stretched(core: Tensor, draws: Draws) -> Tensor:
     warp = on_device(torch.tensor([[[along, 0, 0], [0, down, 0]]]), core.device)
     grid = F.affine_grid(warp, [1, *core.shape], align_corners=False)
     result = F.grid_sample(core[None], grid, "bicubic", align_corners=False)[0]
+    return result * (core.sum((1, 2)) / result.sum((1, 2)))[:, None, None]
+
+
+def _speckled(core: Tensor, draws: Draws) -> Tensor:
+    """A wide core with the grain that calibration smooths out of the faint, far orders."""
+    generator, logs = torch.Generator().manual_seed(draws.randint(0, 2**31)), torch.zeros(())
+    for cell, strength in ((2, draws.uniform(0.1, 0.9)), (12, draws.uniform(0, 0.2))):
+        noise = torch.randn(
+            1, 4, *(side // cell + 1 for side in core.shape[1:]), generator=generator
+        )
+        noise = F.interpolate(noise[:, :1] + noise[:, 1:] / 2, core.shape[1:], mode="bilinear")[0]
+        logs = logs + strength * (noise + noise.flip(1, 2)) / 2**0.5
+    rows, columns = (torch.arange(side) - side // 2.0 for side in core.shape[1:])
+    share = (torch.hypot(rows[:, None], columns) / 12 - 0.3).clamp(0, 1)
+    factors = 1 + share * (logs.exp() / logs.exp().mean((1, 2), keepdim=True) - 1)
+    result = core * on_device(factors, core.device)
     return result * (core.sum((1, 2)) / result.sum((1, 2)))[:, None, None]
 
 
