@@ -237,3 +237,13 @@ def test_an_output_that_cannot_be_written_is_refused_before_the_pairs_are_read(t
     with pytest.raises(SystemExit, match="1"):
         main(["calibrate", str(tmp_path / "no pairs"), "-o", str(tmp_path / "file/my.panel")])
     assert "my.panel" in capsys.readouterr().err
+
+
+def test_darker_references_at_several_exposures_leave_white_white():
+    pairs = []
+    for seed, scene in enumerate(SCENES):
+        capture = RIG.through_display(scene) / RIG.transmittance
+        both = capture, without_display(scene) * (0.7, 0.4)[seed] * (1, 0.9, 0.7)
+        pairs.append(Pair(str(seed), *(encode(tensor(x).clamp(0, 1), "srgb") for x in both)))
+    panel = calibrate(pairs, encoding="srgb").panel
+    assert restore(torch.ones(3, *SIZE), panel).min() > 0.95

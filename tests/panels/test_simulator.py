@@ -79,3 +79,10 @@ def test_the_gpu_agrees_with_the_cpu_up_to_noise():
     torch.testing.assert_close(gpu.expose(scene.cuda()).cpu(), cpu.expose(scene), atol=2e-3, rtol=0)
     first, again = (simulate(scene.cuda(), gpu, generator=seeded()) for _ in range(2))
     assert torch.equal(first, again)
+
+
+def test_a_higher_iso_has_the_noise_of_fewer_electrons():
+    noise, level = Noise((1e-4,) * 3, (1e-3,) * 3), torch.full((1, 3, 1, 1), 0.2)
+    torch.testing.assert_close(
+        noise.amplified(16).variance(level), 16**2 * noise.variance(level / 16)
+    )

@@ -7,6 +7,7 @@ from tests.training import tiny
 from udclib import UDCError
 from udclib.datasets import Pair
 from udclib.isp import CFAS, Domain, mosaic
+from udclib.panels import Noise, Panel
 from udclib.training.data import Batches
 from udclib.training.data.batches import Turn
 from udclib.training.data.storing import through_codec, through_dct
@@ -154,3 +155,23 @@ def test_the_jpeg_for_gpus_makes_the_codecs_own_errors(quality):
     levels = (255 * tiny.scene(0, 53, 70)).round()
     real = through_codec(levels, quality)
     assert (through_dct(levels, quality) - real).abs().mean() < 0.3 * (levels - real).abs().mean()
+
+
+def test_half_of_the_frames_get_a_higher_iso():
+    noisy = Panel(torch.ones(3, 1, 1), noise=Noise((1e-4,) * 3), encoding="linear")
+    recipe = tiny.recipe(pairs=None, simulated__0__panels=["noisy"], simulated__0__iso=16)
+    source = sources(recipe, {"noisy": noisy}).training().sources[0]
+    gains = [source._panels(source._generator(n))[0].noise.shot[1] / 1e-4 for n in range(80)]
+    assert 30 < sum(gain < 1.4 for gain in gains) < 60 and 10 < max(gains) < 16 * 1.4
+
+
+def test_crops_can_be_drawn_near_lamps():
+    scene = torch.full((1, 3, 96, 128), 0.1)
+    scene[..., 40:44, 70:74] = 1
+    table = {"photos": ["lit"], "frame": [96, 128], "vary": False, "near_lamps": 0.9}
+    changes = {f"simulated__0__{key}": value for key, value in table.items()}
+    recipe = tiny.recipe(model=LINEAR_RGB, pairs=None, **changes)
+    frame = sources(recipe, {"lit": [scene]}).training().sources[0].frame(0)
+    lamp = (frame.target[0] > 0.99).nonzero().float().mean(0)
+    assert frame.near_spots == 0.9 and len(frame.spots)
+    assert (torch.from_numpy(frame.spots) - lamp).abs().max() <= 20

@@ -106,7 +106,7 @@ class Dehazer(nn.Module):
         light, near, wide = F.avg_pool2d(small, 2), self.blurs[1].float(), self.blurs[2].float()
         around = wide @ light @ wide.T
         peaks = F.max_pool2d(small.amax(1, keepdim=True), 2)
-        lamps = (2 * peaks - 1).clamp(min=0) * (peaks - around.mean(1, keepdim=True)).clamp(min=0)
+        lamps = (2 * peaks - 1).clamp(min=0) * (peaks - around.amax(1, keepdim=True)).clamp(min=0)
         level = (local + reading[:, _TERMS:, None, None]).clamp(max=_MAX_LOG_EXCESS)
         level = F.interpolate(level, (GRID_SIDE, GRID_SIDE), mode="bilinear").exp()
         colour = (around + 1e-3) / (around.mean(1, keepdim=True) + 1e-3)
