@@ -23,10 +23,11 @@ OUTPUTS = {"jpg": "out.jpg", "heic": "out.heic", "dng": "out.png"}
 NETWORKS = """
 import timeit, torch
 from udclib.models import DREUDC, SGSFormer
-mosaic, image = torch.rand(1, 1, 1024, 1024), torch.rand(1, 3, 1024, 1024)
-for network, inputs in (DREUDC().eval(), [mosaic]), (SGSFormer().eval(), [image, image]):
-    with torch.no_grad():
-        print(min(timeit.repeat(lambda: network(*inputs), number=1, repeat=4)))
+torch.set_grad_enabled(False)
+for size, repeats in ((228, 304), 12), ((1024, 1024), 4):
+    mosaic, image = torch.rand(1, 1, *size), torch.rand(1, 3, *size)
+    for network, inputs in (DREUDC().eval(), [mosaic]), (SGSFormer().eval(), [image, image]):
+        print(min(timeit.repeat(lambda: network(*inputs), number=1, repeat=repeats)))
 """
 
 
@@ -91,7 +92,7 @@ def main(
     size: tuple[int, int] = (3000, 4000),
     rounds: int = 3,
     first_run: Annotated[bool, typer.Option(help="Also with no kernels compiled yet.")] = False,
-    networks: Annotated[bool, typer.Option(help="Also the networks alone, on 1 MP.")] = False,
+    networks: Annotated[bool, typer.Option(help="Also the networks alone.")] = False,
 ) -> None:
     release = release.resolve()
     print(
@@ -130,8 +131,9 @@ def main(
             subprocess.check_output(line, env=os.environ | {"PYTHONPATH": str(package)}).split()
             for package in (release, ROOT)
         )
-        for network, *times in zip(("DREUDC", "SGSFormer"), before, now, strict=True):
-            print(f"| {network} alone, 1 MP |", *(f"{float(each):.2f} s |" for each in times))
+        labels = [f"{n} alone, {mp} MP" for mp in (0.07, 1) for n in ("DREUDC", "SGSFormer")]
+        for label, *times in zip(labels, before, now, strict=True):
+            print(f"| {label} |", *(f"{float(each):.3f} s |" for each in times))
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ from udclib.models.spec import CHANNELS, InputKind, NetworkSpec, OutputKind
 from udclib.schema import Range, parse
 
 CELL_MULTIPLE = 4 * PATCH  # whole patches at the coarsest level
-_MAX_WHOLE_PIXELS = 600_000  # above it, the CPU kernels keep no feature map at full size
+_MAX_WHOLE_PIXELS = 3_000_000  # above it, the CPU kernels keep no feature map at full size
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Convolutions of whole maps, up to 3 x 3, with the activation and pixel shuffle fused in."""
 
 import itertools
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -134,6 +134,7 @@ class _Placement(NamedTuple):
     run: int
 
 
+@lru_cache(64)
 def _place(
     layout: Layout, height: int, width: int, channels: int
 ) -> tuple[tuple[int, int, int], _Placement]:
