@@ -68,6 +68,7 @@ def rows() -> Iterator[Row]:
     for name in PRESETS:
         yield against_literal(name, "0.07 MP", network(name), images(SIZES["0.07 MP"]))
         yield against_literal(name, "2 x 128 x 128", network(name), images((128, 128), 2), True)
+    yield against_literal("SGSFormer", "1 MP", network("SGSFormer"), images((1024, 1024)))
     name = "SGSFormer small"
     yield against_literal(name, "2 MP", network(name), images(SIZES["2 MP"]))
 
