@@ -82,13 +82,12 @@ def test_half_precision_spares_images_and_sums():
     assert halved == ["features", "scaled", "change"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("height", [9, 45, 64])
-@pytest.mark.parametrize("build", [lambda: DREBlock(4, None), lambda: MGFN(4)])
-def test_bands_change_no_result(build, height, monkeypatch):
-    monkeypatch.setattr(bands, "_BAND_VALUES", 700)
-    model, x = nn.Sequential(build()), torch.rand(1, 4, height, 12)
-    expected, calls = model(x), []
-    next(model[0].children()).register_forward_hook(lambda *_: calls.append(1))
-    bands.cut_into_bands(model)
-    torch.testing.assert_close(model(x), expected, atol=1e-4, rtol=0)
-    assert (len(calls) > 1) == (x.numel() > 700)
+def test_bands_change_no_result(height, monkeypatch):
+    monkeypatch.setattr(bands, "_BAND_VALUES", 400)
+    model, x = nn.Sequential(DREBlock(4, None), MGFN(4)), torch.rand(1, 4, height, 12)
+    graph = ir.to_proto(trace_fixed(model, {"x": x}, ["y"]))
+    assert sum(node.op_type == "MatMul" for node in graph.graph.node) == 3 * -(-height // 8)
+    found = open_graph(graph)({"x": x.numpy()})["y"]
+    np.testing.assert_allclose(found, model(x).detach(), atol=1e-4)

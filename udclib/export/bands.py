@@ -10,23 +10,48 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
 from udclib.blocks import DREBlock
 from udclib.blocks.feed_forward import FeedForward
+from udclib.export.editing import tidy
 from udclib.kernels.fsas import PATCH
 
 _BAND_VALUES = 600_000  # of a layer's input
-_MOST_BANDS = 14  # each is traced anew
+_MOST_BANDS = 14  # each adds its nodes to the graph
+_DOMAIN = "udclib"
 
 
 def cut_into_bands(model: nn.Module) -> None:
-    """Change ``model`` so that its local blocks run in bands. The results stay the same."""
+    """Change ``model``, for tracing only, so that its local blocks run in bands.
+
+    Tracing is slow, so a band that is like an earlier one is only marked, for `repeat_bands`.
+    """
     shapes: list[torch.Size] = []
     for layer in model.modules():
         if isinstance(layer, DREBlock | FeedForward):
             layer.forward = partial(_in_bands, layer, shapes)  # type: ignore[method-assign]
+
+
+def repeat_bands(model: ir.Model) -> None:
+    """Replace each mark by a copy of the nodes of the band that it is like."""
+    traced = list(model.graph)
+    for mark in (node for node in traced if node.domain == _DOMAIN):
+        result, old_rows, old_context, rows, context = mark.inputs
+        copies = {old_rows: rows, old_context: context}
+        for node in traced:
+            if node.domain != _DOMAIN and not copies.keys().isdisjoint(node.inputs):
+                inputs = [copies.get(x, x) for x in node.inputs]
+                new = ir.node(node.op_type, inputs, node.attributes, num_outputs=len(node.outputs))
+                model.graph.insert_before(mark, new)
+                copies.update(zip(node.outputs, new.outputs, strict=True))
+            if result in node.outputs:
+                break
+        mark.outputs[0].replace_all_uses_with(copies[result])
+    model.opset_imports.pop(_DOMAIN, None)
+    tidy(model)
 
 
 def _in_bands(
@@ -41,24 +66,33 @@ def _in_bands(
     height, count = x.shape[2], min(math.ceil(x.numel() / _BAND_VALUES), _MOST_BANDS)
     if count == 1:
         return call(x)
-    rows = math.ceil(height / count / PATCH) * PATCH
+    step = math.ceil(height / count / PATCH) * PATCH
     visits = sum(shape == x.shape for shape, _ in itertools.groupby(shapes))
-    if visits % 2 == 0 and rows > PATCH:  # a U-Net's way up
-        rows -= PATCH
-    last, parts = math.ceil((height - rows) / PATCH) * PATCH, []
-    for start in range(0, height, rows):
-        top = min(start, last)
-        parts.append(_band(layer, call, x, top, min(top + rows, height))[:, :, start - top :])
+    if visits % 2 == 0 and step > PATCH:  # a U-Net's way up
+        step -= PATCH
+    margin, parts = layer.margin if isinstance(layer, FeedForward) else 1, []
+    traced: dict[tuple[int, int], tuple[Tensor, ...]] = {}
+    for wanted in range(0, height, step):
+        start = min(wanted, math.ceil((height - step) / PATCH) * PATCH)
+        top = max(min(start - margin, height - step - 2 * margin), 0)
+        rows, context = x[:, :, start : start + step], x[:, :, top : top + step + 2 * margin]
+        inner = start - top, start - top + rows.shape[2]
+        if inner in traced:
+            marked = [*traced[inner], rows, context]
+            band = torch.onnx.ops.symbolic(
+                f"{_DOMAIN}::Repeat", marked, dtype=x.dtype, shape=rows.shape, version=1
+            )
+        else:
+            band = _band(layer, call, rows, context, slice(*inner))
+            traced[inner] = band, rows, context
+        parts.append(band[:, :, wanted - start :])
     return torch.cat(parts, 2)
 
 
 def _band(
-    layer: nn.Module, call: Callable[[Tensor], Tensor], x: Tensor, start: int, stop: int
+    layer: nn.Module, call: Callable[[Tensor], Tensor], rows: Tensor, context: Tensor, inner: slice
 ) -> Tensor:
-    margin = layer.margin if isinstance(layer, FeedForward) else 1
-    rows = stop - start + 2 * margin
-    top = max(min(start - margin, x.shape[2] - rows), 0)
-    context, inner = x[:, :, top : top + rows], slice(start - top, stop - top)
+    """The layer's result on ``rows``, which are the ``inner`` rows of ``context``."""
     if not isinstance(layer, DREBlock):
         return call(context)[:, :, inner]
     # Only the depth-wise convolution looks beyond a patch, so only it is shown the margins.
@@ -66,4 +100,4 @@ def _band(
         layer.attention_norm.register_forward_pre_hook(lambda *_: context),
         layer.attention.depthwise.register_forward_hook(lambda _, __, out: out[:, :, inner]),
     ):
-        return call(x[:, :, start:stop])
+        return call(rows)

@@ -12,7 +12,7 @@ from onnx_ir.passes import common
 from torch import Tensor, nn
 
 from udclib.errors import UDCError
-from udclib.export.bands import cut_into_bands
+from udclib.export.bands import cut_into_bands, repeat_bands
 from udclib.export.folding import fold_constants, simplify
 from udclib.export.lowering import lower_operators
 from udclib.export.ranks import lower_ranks
@@ -30,6 +30,7 @@ def trace_fixed(
     fold_constants(model)
     lower_operators(model)
     lower_ranks(model)
+    repeat_bands(model)
     return model
 
 
