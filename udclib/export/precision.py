@@ -20,7 +20,6 @@ from udclib.export.editing import Writer, attribute, numbers, operand, replace, 
 from udclib.export.runtime import Arrays, open_session
 
 _FEWEST_CHANNELS = 16  # a convolution that reads fewer reads an image, packed or not
-_CONVOLUTIONS = "Conv", "ConvTranspose"
 _FLOAT, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
 
@@ -73,7 +72,7 @@ def _on_features(graph: ir.Graph) -> list[ir.Node]:
 
 
 def _is_wide(node: ir.Node) -> bool:
-    weight = numbers(node.inputs[1]) if node.op_type in _CONVOLUTIONS else None
+    weight = numbers(node.inputs[1]) if node.op_type in ("Conv", "ConvTranspose") else None
     if weight is None:
         return False
     channels = (
@@ -132,17 +131,17 @@ def to_int8(graph: onnx.ModelProto, inputs: Iterable[Arrays]) -> onnx.ModelProto
 
 
 def _in_branches(graph: ir.Graph) -> list[ir.Node]:
-    """The wide convolutions in any ``f`` of ``x + f(x)``, where ``x`` is a feature map."""
-    before: dict[ir.Node | None, set[ir.Node]] = {None: set()}  # the convolutions that lead to it
-    found = set()
+    """The wide convolutions in any ``f`` of ``x + f(x)``, where wide ones have made ``x``."""
+    before: dict[ir.Node | None, set[ir.Node]] = {None: set()}  # the wide ones that lead to a node
+    on_features, found = set(_on_features(graph)), set()
     for node in graph:
-        sources = [before[x.producer()] for x in node.inputs if x]
-        before[node] = set().union(*sources, [node] if node.op_type in _CONVOLUTIONS else [])
-        match node.op_type, list(node.outputs[0].shape or ()):
-            case "Add", [_, int(channels), _, _] if channels >= _FEWEST_CHANNELS:
-                skip, branch = sorted(sources, key=len)
-                found |= {each for each in branch - skip if skip and skip < before[each]}
-    return [node for node in graph if node in found and _is_wide(node)]
+        makers = [x.producer() for x in node.inputs if x]
+        sources = [before[maker] for maker in makers]
+        before[node] = set().union(*sources, [node] * _is_wide(node))
+        if node.op_type == "Add" and on_features.issuperset(makers):
+            skip, branch = sorted(sources, key=len)
+            found |= {each for each in branch - skip if skip < before[each]}
+    return [node for node in graph if node in found]
 
 
 def _shared(ranges: calibrate.TensorsData, nodes: list[ir.Node]) -> calibrate.TensorsData:
