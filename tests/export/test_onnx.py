@@ -83,7 +83,7 @@ def test_each_kind_of_checkpoint_exports_at_a_free_size(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["dreudc-axon30", "dreudc-poled", "adapted", "sgsformer-poled"])
+@pytest.mark.parametrize("name", ["dreudc-axon30", "dreudc-toled", "adapted", "sgsformer-poled"])
 def test_a_fixed_size_suits_a_phone(name, tmp_path, monkeypatch):
     monkeypatch.setattr(bands, "_BAND_VALUES", 30_000)  # so that this small frame is cut too
     model = adapted() if name == "adapted" else load_pretrained(name)

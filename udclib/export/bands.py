@@ -39,11 +39,11 @@ def repeat_bands(model: ir.Model) -> None:
     """Replace each mark by a copy of the nodes of the band that it is like."""
     traced = list(model.graph)
     for mark in (node for node in traced if node.domain == _DOMAIN):
-        result, old_rows, old_context, rows, context = mark.inputs
+        result, old_rows, old_context, rows, context = filter(None, mark.inputs)
         copies = {old_rows: rows, old_context: context}
         for node in traced:
             if node.domain != _DOMAIN and not copies.keys().isdisjoint(node.inputs):
-                inputs = [copies.get(x, x) for x in node.inputs]
+                inputs = [x and copies.get(x, x) for x in node.inputs]
                 new = ir.node(node.op_type, inputs, node.attributes, num_outputs=len(node.outputs))
                 model.graph.insert_before(mark, new)
                 copies.update(zip(node.outputs, new.outputs, strict=True))
