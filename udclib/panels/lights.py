@@ -71,10 +71,9 @@ def add_sign(scene: Tensor, draws: Draws) -> Tensor:
     stroke = draws.log_uniform(3, 14)
     cells = math.ceil(rows / stroke), math.ceil(columns / stroke)
     marks = [[draws.random() * (row % 7 > 1) for _ in range(cells[1])] for row in range(cells[0])]
-    marks_map = F.interpolate(
-        on_device(marks, scene.device)[None, None], (rows, columns), mode="bilinear"
-    )
-    letters = ((marks_map - 0.55) * 2 * stroke).clamp(0, 1)
+    coarse = on_device(torch.tensor([[marks]]), scene.device)
+    letters = F.interpolate(coarse, (rows, columns), mode="bilinear")
+    letters = ((letters - 0.55) * 2 * stroke).clamp(0, 1)
     hue, level = [draws.log_uniform(0.02, 1) for _ in range(3)], draws.log_uniform(0.3, 5)
     board = on_device([level * each / max(hue) for each in hue], scene.device)[:, None, None]
     top, left = draws.randint(0, height - rows), draws.randint(0, width - columns)

@@ -19,9 +19,8 @@ CHECKPOINTS = {
     "zfold3": "dreudc-zfold3",
     "unknown": "dreudc-blind",
 }
-# Harming a clean photo is the worst error, so a panel must be far likelier than none. Mist
-# resembles a phone's haze; little resembles the two measured panels.
-_MAX_CHANCE_OF_NONE = {"toled": 0.2, "poled": 0.2, "axon30": 0.05, "zfold3": 0.05, "unknown": 0.05}
+# Harming a clean photo is the worst error, so a panel must be far likelier than none.
+_MAX_CHANCE_OF_NONE = 0.15
 # A checkpoint for one panel harms the captures of another, so doubt goes to the blind one.
 _MIN_SHARE_OF_KNOWN = 0.5
 _MIN_CONTRAST = 0.004
@@ -54,7 +53,7 @@ def _choose(chances: dict[str, float]) -> str | None:
     panel = max(chances, key=chances.__getitem__)
     if chances[panel] < _MIN_SHARE_OF_KNOWN * (1 - clean):
         panel = "unknown"
-    return None if clean > _MAX_CHANCE_OF_NONE[panel] else CHECKPOINTS[panel]
+    return None if clean > _MAX_CHANCE_OF_NONE else CHECKPOINTS[panel]
 
 
 def panel_probabilities(image: Tensor, network: Recogniser | None = None) -> dict[str, float]:
