@@ -8,7 +8,7 @@ import torch
 
 import udclib.zoo
 from tools.zoo import stored_outputs
-from tools.zoo.scores import measure
+from tools.zoo.scores import SYNTH, measure
 from udclib import list_pretrained, load_pretrained, restore
 from udclib.io import read_image
 from udclib.isp import decode
@@ -24,9 +24,10 @@ FLOORS = {
     "dreudc-toled": {T_STRIP: 32.4, UNSEEN("toled"): 31.7},
     "sgsformer-poled": {P_STRIP: 29.8, UNSEEN("poled"): 28.5},
     "dreudc-poled": {P_STRIP: 30.1, UNSEEN("poled"): 28.7},
-    "dreudc-zfold3": {ZFOLD3: 26.1},
-    "dreudc-axon30": {AXON20: 23.6, AXON20_LAMPS: 19.5},
-    "dreudc-blind": {ZFOLD3: 22.4, AXON20: 23.6, AXON20_LAMPS: 19.7},
+    "dreudc-zfold3": {ZFOLD3: 26.3},
+    "dreudc-axon30": {AXON20: 24.3, AXON20_LAMPS: 20.3},
+    "dreudc-blind": {ZFOLD3: 22.4, AXON20: 24.0, AXON20_LAMPS: 20.2},
+    "sgsformer-synth": {SYNTH: 35.9},
 }
 # The phones' simulated captures change with the simulator, so their floors are gains in dB.
 GAINS = {

@@ -42,8 +42,11 @@ def simulated(data: Path, model: Model, family: str) -> Triples:
     panels = load_family(as_restorer(model).panel if family in MEASURED_PROFILES else family)
     for path in sorted((data / "photos").glob("gb82-*"))[::2]:
         scene, panel = load_scene(path), panels.sample(generator)
+        if panel.encoding == "reinhard":
+            scene = add_lights(
+                F.interpolate(scene, panel.frame_size, mode="bilinear"), 4, generator
+            )
         if panel.encoding != "srgb":
-            scene = add_lights(scene, 4, generator) if panel.encoding == "reinhard" else scene
             capture, truth = simulate_pair(scene, panel, generator=generator)
             yield capture[0], restore(capture, model, progress=False)[0], truth[0]
         else:

@@ -157,6 +157,7 @@ TABLE = {
                 "For the phone's own photos, use dreudc-axon30.",
                 "It knows one of the benchmark's nine PSFs, as far as three pairs show it.",
                 "Faint rays stay around small, very bright lamps.",
+                'A square crop can pass for a shrunk frame, and then gains less. Say frame="crop".',
             ),
             notices=(
                 "Three of SYNTH's pairs gave its PSF and its number of iterations, though its "

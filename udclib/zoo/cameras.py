@@ -32,4 +32,5 @@ CAMERAS = (
     Camera("Another phone", (BLIND,)),
     Camera("T-OLED benchmark panel", ("sgsformer-toled", "dreudc-toled"), "2 captures"),
     Camera("P-OLED benchmark panel", ("dreudc-poled", "sgsformer-poled"), "2 captures"),
+    Camera("SYNTH benchmark", ("sgsformer-synth",), "only its 3 simulated pairs"),
 )

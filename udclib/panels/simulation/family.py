@@ -23,6 +23,7 @@ _WAVELENGTHS = torch.tensor([605, 530, 470]) / 530  # of red, green and blue, ov
 _MAX_CORE_REACH = 128
 _TERM_SPREAD = 0.16
 _TILT_SPREAD = 0.02
+_RAY_BAND = 10  # pixels to each side of an axis
 
 
 class PanelFamily(ABC):
@@ -68,7 +69,11 @@ class MeasuredFamily(PanelFamily):
         panel = self._copies[device]
         gains = on_device([draws.uniform(0.995, 1.005) for _ in range(3)], device)
         level = draws.uniform(0.85, 1.15)
-        core = panel.core if panel.filter_reach is None else _speckled(panel.core, draws)
+        core = panel.core
+        if panel.filter_reach is not None:
+            saw_lamps = panel.encoding == "reinhard"
+            core = core if saw_lamps or draws.chance(0.3) else _with_rays(core, draws)
+            core = _speckled(core, draws)
         return replace(
             panel,
             core=_stretched(core, draws) * gains[:, None, None],
@@ -291,6 +296,24 @@ def _stretched(core: Tensor, draws: Draws) -> Tensor:
     grid = F.affine_grid(warp, [1, *core.shape], align_corners=False)
     result = F.grid_sample(core[None], grid, "bicubic", align_corners=False)[0]
     return result * (core.sum((1, 2)) / result.sum((1, 2)))[:, None, None]
+
+
+def _with_rays(core: Tensor, draws: Draws) -> Tensor:
+    """A wide core whose light along the axes is gathered into thin rays, as wires throw them.
+
+    Pairs without lamps show such rays only as bands, far from the centre.
+    """
+    if min(core.shape[1:]) < 8 * _RAY_BAND:
+        return core
+    across = torch.arange(-_RAY_BAND, _RAY_BAND + 1, device=core.device)[:, None]
+    for _ in "yx":
+        middle, width = core.shape[1] // 2, core.shape[2]
+        far = (torch.arange(width, device=core.device) - width // 2).abs() / _RAY_BAND - 2
+        rows = core[:, middle - _RAY_BAND : middle + _RAY_BAND + 1]
+        band = (rows - rows.amin(1, keepdim=True)) * far.clamp(0, 1)
+        ray = (-0.5 * (across / draws.uniform(0.5, 1.3)) ** 2).softmax(0) * band.sum(1, True)
+        core = (core + F.pad(ray - band, (0, 0, *[middle - _RAY_BAND] * 2))).mT
+    return core
 
 
 def _speckled(core: Tensor, draws: Draws) -> Tensor:
