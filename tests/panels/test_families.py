@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tools.zoo.recogniser.sources import read_stored, split_pairs
 from udclib import UDCError, isp
 from udclib.evaluation import psnr
-from udclib.panels import PanelRange, Precompensation, load_family, load_panel
+from udclib.panels import Panel, PanelRange, Precompensation, load_family, load_panel
 
 
 @given(st.sampled_from(["axon30", "zfold3", "random"]), st.integers(0, 2**32))
@@ -73,3 +73,14 @@ def test_inverting_the_typical_axon30_gains_on_a_pair_it_was_measured_on(real_da
         return psnr((image * gains).clamp(0, 1), hq)
 
     assert score(undo(load_family("axon30").typical(), lq)) > score(lq) + 2
+
+
+def test_a_wide_core_keeps_its_light_and_its_bands_become_rays():
+    core = torch.full((3, 121, 121), 1e-6)
+    core[:, 54:67] += 1e-5
+    core[:, 60, 60] = 0.5
+    family = load_family(Panel(core, filter_reach=12))
+    drawn = torch.stack([family.sample(torch.Generator().manual_seed(n)).core for n in range(12)])
+    torch.testing.assert_close(drawn.sum((2, 3)), core.sum((1, 2)).expand(12, 3), rtol=6e-3, atol=0)
+    on_axis, beside = (drawn[..., row, 95:115].mean() for row in (60, 65))
+    assert on_axis > 4 * beside and drawn[..., 20, 20:40].std() > 2e-7

@@ -19,6 +19,7 @@ from udclib.zoo import NETWORKS, STAGES
 _RUNS = "runs/"
 _MINUTES_PER_SAVE = 4
 _PANEL_BYTES, _RECOGNISER_BYTES = 600_000, 500_000  # about
+_DEFLATED = 0.93  # what a parcel leaves of 16-bit weights
 
 
 @dataclass(frozen=True)
@@ -107,4 +108,5 @@ def _check_room(jobs: Sequence[Job], shelf: Shelf, recipes: Mapping[str, Recipe]
     # A stage takes no room once the checkpoint that it ships in has been trained behind it.
     names = {job.name for job in jobs}
     stored = (shelf.records.keys() - shelf.held_stages() | names) & recipes.keys()
-    shelf.caps.check(sum(size(name) for name in stored if table.TABLE[name].inside not in names))
+    total = sum(size(name) for name in stored if table.TABLE[name].inside not in names)
+    shelf.caps.check(round(_DEFLATED * total))
