@@ -84,5 +84,5 @@ def test_the_gpu_agrees_with_the_cpu_up_to_noise():
 def test_a_higher_iso_has_the_noise_of_fewer_electrons():
     noise, level = Noise((1e-4,) * 3, (1e-3,) * 3), torch.full((1, 3, 1, 1), 0.2)
     torch.testing.assert_close(
-        noise.amplified(16).variance(level), 16**2 * noise.variance(level / 16)
+        noise.scaled(16, 16).variance(level), 16**2 * noise.variance(level / 16)
     )

@@ -33,11 +33,11 @@ class Noise:
     sharpening: Level = 1.0
     follows_green: bool = False
 
-    def amplified(self, gain: float) -> "Noise":
-        """The noise at ``gain`` times the ISO, in a picture of the same brightness."""
+    def scaled(self, shot: float, read: float) -> "Noise":
+        """With each level times its factor. At n times the ISO, both factors are n."""
         (a, b, c), (x, y, z) = self.shot, self.read
         return replace(
-            self, shot=(a * gain, b * gain, c * gain), read=(x * gain, y * gain, z * gain)
+            self, shot=(a * shot, b * shot, c * shot), read=(x * read, y * read, z * read)
         )
 
     def variance(self, signal: Tensor) -> Tensor:

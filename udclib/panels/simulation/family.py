@@ -79,11 +79,7 @@ class MeasuredFamily(PanelFamily):
             core=_stretched(core, draws) * gains[:, None, None],
             veil=panel.veil and _rebalanced(panel.veil, draws),
             bend=panel.bend * draws.uniform(0.6, 1.4),
-            noise=replace(
-                panel.noise,
-                shot=_times(panel.noise.shot, level**2),
-                read=_times(panel.noise.read, level),
-            ),
+            noise=panel.noise.scaled(level**2, level),
         )
 
 
@@ -295,7 +291,7 @@ def _stretched(core: Tensor, draws: Draws) -> Tensor:
     warp = on_device(torch.tensor([[[along, 0, 0], [0, down, 0]]]), core.device)
     grid = F.affine_grid(warp, [1, *core.shape], align_corners=False)
     result = F.grid_sample(core[None], grid, "bicubic", align_corners=False)[0]
-    return result * (core.sum((1, 2)) / result.sum((1, 2)))[:, None, None]
+    return _with_light_of(core, result)
 
 
 def _with_rays(core: Tensor, draws: Draws) -> Tensor:
@@ -328,8 +324,12 @@ def _speckled(core: Tensor, draws: Draws) -> Tensor:
     rows, columns = (torch.arange(side) - side // 2.0 for side in core.shape[1:])
     share = (torch.hypot(rows[:, None], columns) / 12 - 0.3).clamp(0, 1)
     factors = 1 + share * (logs.exp() / logs.exp().mean((1, 2), keepdim=True) - 1)
-    result = core * on_device(factors, core.device)
-    return result * (core.sum((1, 2)) / result.sum((1, 2)))[:, None, None]
+    return _with_light_of(core, core * on_device(factors, core.device))
+
+
+def _with_light_of(core: Tensor, varied: Tensor) -> Tensor:
+    """``varied``, scaled to pass as much of each colour as ``core``."""
+    return varied * (core.sum((1, 2)) / varied.sum((1, 2)))[:, None, None]
 
 
 def _rebalanced(veil: Veil, draws: Draws) -> Veil:
@@ -343,7 +343,3 @@ def _rebalanced(veil: Veil, draws: Draws) -> Veil:
     varied = Veil(tilted[0], tilted[1], veil.cell)
     scale = (veil.total() / varied.total()).nan_to_num(1).clamp(0.5, 2) * draws.uniform(0.99, 1.01)
     return replace(varied, vertical=varied.vertical * scale[:, None, None])
-
-
-def _times(levels: tuple[float, float, float], factor: float) -> tuple[float, float, float]:
-    return levels[0] * factor, levels[1] * factor, levels[2] * factor

@@ -95,7 +95,7 @@ class SimulatedSource:
         panels = [family.sample(generator, device) for family in families[: self.views]]
         if self.settings.iso > 1 and draws.chance(0.5):
             gain = draws.log_uniform(1, self.settings.iso)
-            panels = [replace(panel, noise=panel.noise.amplified(gain)) for panel in panels]
+            panels = [replace(panel, noise=panel.noise.scaled(gain, gain)) for panel in panels]
         if draws.chance(self.settings.clean_share):
             panels[-1] = _no_panel(panels[-1])
         return panels
