@@ -233,15 +233,38 @@ def test_a_killed_process_resumes_to_the_same_weights():
     tiny.assert_same_weights(load_pretrained("killed"), train(recipe, "whole", device="cpu").model)
 
 
-@pytest.mark.slow
-def test_two_processes_equal_one_with_the_doubled_batch():
+def in_two_processes(*arguments):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launch += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    launch += ["--master-addr=127.0.0.1", f"--master-port={port}", *arguments]
+    return subprocess.run(launch, check=True, timeout=300, stdout=subprocess.PIPE, text=True).stdout
+
+
+THREADS_AT_EXIT = """
+import atexit, gc, pathlib
+tasks = pathlib.Path("/proc/self/task")
+atexit.register(lambda: print(*(name.read_text() for name in tasks.glob("*/comm"))))
+gc.disable()
+import udclib
+udclib.train("tiny.toml", "two", device="cpu")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the threads' names from /proc")
+def test_no_thread_of_gloo_outlives_python():
+    Path("script.py").write_text(THREADS_AT_EXIT)
+    names = in_two_processes("script.py")
+    assert "python" in names
+    assert "gloo" not in names
+
+
+@pytest.mark.slow
+def test_two_processes_equal_one_with_the_doubled_batch():
     settings = ["--set=accumulate=2", "--set=validation.pairs=[{path='pairs'}]"]
-    subprocess.run([*launch, *COMMAND[1:], "-o", "two", *settings], check=True, timeout=300)
+    assert in_two_processes(*COMMAND[1:], "-o", "two", *settings).count("holds the model") == 1
     one = train(
         tiny.recipe(batch=8, validation={"pairs": [{"path": "pairs"}]}), "one", device="cpu"
     )

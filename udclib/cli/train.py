@@ -33,6 +33,7 @@ def train(
 ) -> None:
     """Train a model from a recipe."""
     from udclib import training
+    from udclib.pipeline.torchrun import shard
     from udclib.training.acceleration import keep_freed_memory
     from udclib.training.recipe_file import parse_override
 
@@ -51,4 +52,5 @@ def train(
         resume=resume,
         overwrite=overwrite,
     )
-    print(f"{result.folder} holds the model of step {result.best.step}.")
+    if shard()[0] == 0:
+        print(f"{result.folder} holds the model of step {result.best.step}.")

@@ -1,6 +1,8 @@
 """The processes that train one model together, as torchrun or accelerate starts them."""
 
 import atexit
+import gc
+import importlib
 import os
 
 import torch
@@ -20,6 +22,8 @@ class Processes:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         if not distributed.is_initialized():
+            # Optimisers import this. Once a group exists, its default arguments hold it for good.
+            importlib.import_module("torch.distributed.nn")
             distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
             atexit.register(_leave)
         self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
@@ -43,5 +47,8 @@ class Processes:
 
 
 def _leave() -> None:
+    # Gloo's threads abort the process if they free a tensor while Python ends. They stop only when
+    # nothing holds the group, and a finished run's DistributedDataParallel does, in a cycle.
+    gc.collect()
     if distributed.is_initialized():
         distributed.destroy_process_group()
