@@ -16,7 +16,9 @@ def remover(widths=(4, 4, 4, 4)):
     with torch.random.fork_rng():
         torch.manual_seed(0)
         stage = FlareRemover(widths)
-        torch.nn.init.normal_(stage.head.weight, std=0.03)
+        for layer in (stage.head, stage.backdrop, stage.beacons.receive):
+            torch.nn.init.normal_(layer.weight, std=0.03)
+        stage.head.bias.data.zero_()
     return stage.eval()
 
 
@@ -86,6 +88,7 @@ def test_the_kernels_leave_no_seam_between_bands(monkeypatch):
     stage, capture = remover((10, 20, 8, 8)), 1.1 * torch.rand(2, 3, 603, 45) - 0.05
     for weight in stage.parameters():
         weight.data *= 2  # so that the furthest pixels count too
+    stage.head.weight.data /= 4  # the fade's steep curve would magnify rounding
     plain = stage(capture).detach()
     monkeypatch.setattr("udclib.kernels.cpu.streaming._BAND_PIXELS", 1)
     monkeypatch.setattr(FlareRemover, "correct", lambda *_: pytest.fail("the plain form ran"))
@@ -94,10 +97,36 @@ def test_the_kernels_leave_no_seam_between_bands(monkeypatch):
 
 
 @torch.no_grad()
+def test_the_background_under_flare_is_the_wall_around_it():
+    wall = torch.tensor([0.5, 0.4, 0.2])[:, None, None].repeat(1, 1, 20, 20)
+    means, backdrop = wall.clone(), torch.zeros(1, 4, 20, 20)
+    means[..., 7:13, 7:13], backdrop[:, 3, 7:13, 7:13] = 1, -3
+    torch.testing.assert_close(remover().background(backdrop, means), wall, atol=0.02, rtol=0)
+
+
+@torch.no_grad()
+def test_only_saturated_cells_are_heard_from_afar():
+    beacons, x, peaks = remover().beacons, torch.randn(1, 4, 3, 30), torch.full((1, 1, 3, 30), 0.8)
+    assert torch.equal(beacons(x, peaks), x)
+    peaks[..., 1, 0] = 1
+    assert (beacons(x, peaks) != x).any(1)[0, 1].tolist() == [True] * 9 + [False] * 21
+
+
+def test_dead_units_of_the_coarse_levels_come_back_in_training():
+    stage, image = remover().train(), torch.rand(2, 3, 64, 64)
+    layer, hidden = stage.middle[0].first, []
+    layer.bias -= 5
+    layer.register_forward_hook(lambda _, __, out: hidden.append(out.detach()))
+    for _ in range(200):
+        stage.correct(image)
+    assert hidden[0].max() < 0 < hidden[-1].amax((0, 2, 3)).min()
+
+
+@torch.no_grad()
 def test_only_pixels_near_a_lamp_change():
     capture = scene_with_lamp((200, 600), 1.0)
     changed = remover()(capture) != capture
-    assert changed[..., 120:200].float().mean() > 0.9 and not changed[..., 122 + 176 :].any()
+    assert changed[..., 120:200].float().mean() > 0.9 and not changed[..., 122 + 208 :].any()
 
 
 @torch.no_grad()

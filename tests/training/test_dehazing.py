@@ -56,11 +56,21 @@ def test_a_flare_stage_learns_and_goes_in_front_of_a_dehazer():
     table = {"panels": ["random"], "frame": [64, 64], "lights_share": 1, "frames": 4}
     model = {"network": "flare", "config": {"widths": [4, 4, 4, 4]}}
     data = {"pairs": None, "simulated": [table], "validation": {"simulated": [table]}}
-    result = train(tiny.recipe(model=model, steps=60, crop=48, **data), "flare")
+    result = train(
+        tiny.recipe(model=model, steps=60, crop=48, optimizer__rate=5e-3, **data), "flare"
+    )
     assert result.best.psnr > result.history[0].psnr + 0.2
     both = train(tiny.recipe(model=DEHAZER | {"stages": ["flare"]}, steps=1), "both").model
     assert [type(stage) for stage in both.stages] == [FlareRemover, Dehazer]
     tiny.assert_same_weights(both.stages[0], result.model.stages[0])
+
+
+def test_dazzling_lamps_give_nearly_every_frame_flare_to_learn_from():
+    table = {"panels": ["random"], "frame": [128, 128], "dazzle_share": 1, "exposure": [-2, -2]}
+    model = {"network": "flare", "config": {"widths": [4, 4, 4, 4]}}
+    (source,) = sources(tiny.recipe(model=model, pairs=None, simulated=[table])).training().sources
+    frames = map(source.frame, range(20))
+    assert sum(frame.psnr(frame.prepared) < 30 for frame in frames) >= 17
 
 
 def test_a_clipped_loss_forgives_only_what_is_above_a_white_target():

@@ -25,7 +25,7 @@ FLOORS = {
     "sgsformer-poled": {P_STRIP: 29.8, UNSEEN("poled"): 28.5},
     "dreudc-poled": {P_STRIP: 30.1, UNSEEN("poled"): 28.7},
     "dreudc-zfold3": {ZFOLD3: 26.3},
-    "dreudc-axon30": {AXON20: 24.3, AXON20_LAMPS: 20.3},
+    "dreudc-axon30": {AXON20: 24.9, AXON20_LAMPS: 20.8},
     "dreudc-blind": {ZFOLD3: 22.4, AXON20: 24.0, AXON20_LAMPS: 20.2},
     "sgsformer-synth": {SYNTH: 35.9},
 }

@@ -56,16 +56,22 @@ def simulated(data: Path, model: Model, family: str) -> Triples:
             yield isp.paper_isp(raw)[0], result[0], isp.encode(scene, "srgb")[0]
 
 
-def portraits(data: Path, model: Model, family: str, lamps: bool) -> Triples:
+def portrait_pairs(
+    data: Path, family: str, lamps: bool, rounds: int = 1
+) -> Iterator[tuple[Tensor, Tensor]]:
     """The validation portraits at 640 px, each through its own panel, stored as JPEGs."""
-    for seed, path in enumerate(sorted((data / "faces").glob("*.jpg"))[-12:]):
+    for seed, path in enumerate(sorted((data / "faces").glob("*.jpg"))[-12:] * rounds):
         generator = torch.Generator().manual_seed(seed)
         scene = F.interpolate(load_scene(path), 640, mode="bilinear", antialias=True)
         panel = load_family(family).sample(generator)
         scene = add_lights(0.5 * scene, 4, generator) if lamps else scene
         capture, truth = simulate_pair(scene, panel, generator=generator)
-        capture = as_stored(capture[0], 92)
-        yield capture, restore(capture, model, progress=False), truth[0]
+        yield as_stored(capture[0], 92), truth[0]
+
+
+def portraits(data: Path, model: Model, family: str, lamps: bool) -> Triples:
+    for capture, truth in portrait_pairs(data, family, lamps):
+        yield capture, restore(capture, model, progress=False), truth
 
 
 STRIP = slice(1280, 1792)

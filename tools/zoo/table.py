@@ -53,7 +53,8 @@ PHONE_LIMITS = (
     "It was trained briefly, and has not converged.",
     "It keeps the capture's exposure and white balance.",
     "It reads the haze from the whole frame, so a crop gains less.",
-    "What a lamp's flare has saturated is lost, and can come back blotchy, or with a dark rim.",
+    "What a lamp's flare has saturated is lost, and comes back smudged or faintly tinted.",
+    "Long rays stay, and a lamp over about 30 pixels across can come out too small or ragged.",
     "Lights that saturate more than 64 pixels each way keep their glow, and lit signs much of it.",
 )
 

@@ -26,22 +26,27 @@ def plan_flare(minutes: float, device: torch.device, is_raw: bool) -> Recipe:
     lit = Simulated(
         panels=("panel",),
         frame=(256, 256),
-        exposure=(-1.8, 0.6),
+        exposure=(-1.8, 0.9),
         swap_share=0.3,
-        lights_share=0.92,
+        lights_share=0.6,
+        dazzle_share=0.8,
+        painted_share=0.67,
         iso=HIGHEST_ISO,
         raw_share=0.7 * is_raw,
         jpeg_share=0.2,
+        reuse=8,
     )
     return Recipe(
         Model("flare", start="start"),
         minutes=minutes,
-        batch=4 if device.type == "cpu" else 16,
-        crop=192,
+        batch=3 if device.type == "cpu" else 16,
+        crop=256,
         checkpoints=saves_in(minutes),
         simulated=(lit,),
-        validation=Validation(simulated=(replace(lit, lights_share=1.0, frames=24),)),
-        optimizer=Optimizer(rate=7e-4, weight_decay=0.02, clip=0.3, average=0.99),
+        validation=Validation(
+            simulated=(replace(lit, painted_share=1.0, dazzle_share=1.0, frames=24),)
+        ),
+        optimizer=Optimizer(rate=5e-4, weight_decay=0.02, clip=0.3, average=0.99),
     )
 
 

@@ -6,10 +6,10 @@ from typing import Literal
 
 import onnx
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from udclib.errors import UDCError
+from udclib.evaluation.metrics import psnr
 from udclib.export.captures import Capture, Size, centre, simulated
 from udclib.export.precision import to_half, to_int8
 from udclib.export.runtime import Arrays, as_arrays, open_graph
@@ -74,8 +74,7 @@ def _traces(
 
 def _psnr(images: list[Tensor], references: list[Tensor]) -> float:
     """The mean over the images, which may have a padded border that the references lack."""
-    errors = (
-        F.mse_loss(x[..., : y.shape[2], : y.shape[3]].clamp(0, 1), y.clamp(0, 1))
+    return fmean(
+        float(psnr(x[..., : y.shape[2], : y.shape[3]].clamp(0, 1), y.clamp(0, 1), eps=1e-12))
         for x, y in zip(images, references, strict=True)
     )
-    return fmean(-10 * float(error.add(1e-12).log10()) for error in errors)

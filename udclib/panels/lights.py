@@ -1,14 +1,16 @@
 """Light above the clipping level, which ordinary photos have lost and flare needs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from udclib.panels.draws import Draws, on_device
+from udclib.panels.inverse.haze_evidence import gaussian_blurs
 
+_SPILL_CELLS = 32
 #: The most that lights add to a whole frame's mean. Beyond it a camera would shorten its exposure.
 GLARE = 0.3
 
@@ -28,19 +30,22 @@ def add_lights(
     count: int | None = None,
     generator: torch.Generator | None = None,
     glare: float = GLARE,
+    *,
+    dazzling: bool = False,
 ) -> Tensor:
     """Add lamps to a linear scene (B x 3 x H x W): points, discs, tubes and panels.
 
     They are up to 1,500 times as bright as white, and often alike, as those of one room are. By
     default there are one to ten. Together they add at most ``glare`` to the scene's mean.
+    ``dazzling`` lamps are all small, and bright enough to show a panel's far orders.
     """
     draws = Draws.following(generator)
     count = round(draws.log_uniform(1, 10)) if count is None else count
     height, width = scene.shape[-2:]
     scene, side, alike = scene.clone(), math.sqrt(height * width), draws.chance(0.5)
-    lamp = _Lamp.draw(draws, side)
+    lamp = _Lamp.draw(draws, side, dazzling)
     for _ in range(count):
-        lamp = lamp if alike else _Lamp.draw(draws, side)
+        lamp = lamp if alike else _Lamp.draw(draws, side, dazzling)
         half_width = max(lamp.half_width * draws.uniform(0.5, 1.2), 1.2)
         half_length = max(min(half_width * lamp.aspect, side / 4), half_width)
         affordable = glare * side**2 / (4 * half_width * half_length * (count + 1))
@@ -96,7 +101,13 @@ class _Lamp:
     colour: list[float]
 
     @classmethod
-    def draw(cls, draws: Draws, frame_side: float) -> "_Lamp":
+    def draw(cls, draws: Draws, frame_side: float, dazzling: bool) -> "_Lamp":
+        if dazzling:
+            lamp = cls.draw(draws, frame_side, False)
+            aspect = lamp.aspect if draws.chance(0.6) else 1.0
+            half_width = draws.log_uniform(1.5, 10 if aspect < 5 else 5)
+            level = draws.log_uniform(150, 3000) / (half_width * aspect**0.6)
+            return replace(lamp, half_width=half_width, aspect=aspect, level=level, edge=1.0)
         is_tube, warmth = draws.chance(0.4), draws.log_uniform(0.75, 1.7)
         tinted = [draws.log_uniform(0.03, 1) for _ in range(3)]
         half_width = draws.log_uniform(1.2, max(frame_side, 400) * (0.015 if is_tube else 0.05))
@@ -116,6 +127,16 @@ class _Lamp:
             if draws.chance(0.15)
             else [warmth, 1.0, warmth**-1.5],
         )
+
+
+def spill_light(scene: Tensor, draws: Draws) -> Tensor:
+    """Brighten a linear scene around its lamps, as they would light a ceiling or a wall."""
+    lamps = F.adaptive_max_pool2d((scene.amax(1, keepdim=True) > 2).to(scene.dtype), _SPILL_CELLS)
+    blur = gaussian_blurs(_SPILL_CELLS, (draws.log_uniform(1, 8),))[0].to(scene.device)
+    spill = blur @ lamps @ blur.T
+    spill = F.interpolate(spill / (spill.amax() + 1e-6), scene.shape[2:], mode="bilinear")
+    gain, shown = draws.log_uniform(1, 8) * spill, scene.clamp(max=1)
+    return scene + shown * (1 - shown) * gain / (1 + gain * shown)  # nothing new turns white
 
 
 def tame_lights(scene: Tensor, ceiling: float | Tensor) -> Tensor:

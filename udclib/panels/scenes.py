@@ -89,6 +89,11 @@ class Scenes:
             raise UDCError("There are no clean images to make scenes from.")
         return cls(images, panoramas)
 
+    @property
+    def device(self) -> torch.device:
+        """Where the images are."""
+        return (self.images or self.panoramas)[0].device
+
     def sample(
         self,
         size: tuple[int, int],
@@ -121,6 +126,24 @@ class Scenes:
             if lit and draws.chance(0.85):
                 scene = add_lights(scene, generator=generator, glare=glare)
         return scene.clamp(0, _MAX_LIGHT if lights > 0 else 1)
+
+
+def painted_scene(side: int, generator: torch.Generator, device: Device = "cpu") -> Tensor:
+    """Shaded and grainy shapes in linear light, 1 x 3 x ``side`` x ``side``: a photo's stand-in."""
+    draws, places = Draws.following(generator), torch.linspace(0, 1, side)
+    scene = torch.zeros(3, side, side)
+    for number in range(round(draws.log_uniform(1, 24))):
+        y, x, angle = places[:, None] - draws.random(), places - draws.random(), draws.gauss(0, 0.7)
+        along = (x * math.cos(angle) + y * math.sin(angle)).abs() / draws.log_uniform(0.01, 0.8)
+        across = (y * math.cos(angle) - x * math.sin(angle)).abs() / draws.log_uniform(0.05, 0.8)
+        distance = torch.hypot(along, across) if draws.chance(0.5) else along.maximum(across)
+        cover = ((1 - distance) * draws.log_uniform(2, 60)).clamp(0, 1) if number else 1.0
+        grain = torch.randn(1, 1, *[round(draws.log_uniform(4, side / 2))] * 2, generator=generator)
+        grain = F.interpolate(grain, side, mode="bilinear")[0] * draws.log_uniform(0.01, 0.5)
+        colour = torch.tensor([draws.gauss(0, 0.3) for _ in range(3)])[:, None, None]
+        logs = draws.uniform(-4.5, -0.3) + colour + grain + draws.gauss(0, 1) * y
+        scene += cover * (logs.exp().clamp(max=1) - scene)
+    return scene[None].to(device)
 
 
 def _random_view(panorama: Tensor, size: tuple[int, int], draws: Draws) -> Tensor:

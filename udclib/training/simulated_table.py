@@ -34,6 +34,12 @@ class Simulated(Source):
     :param swap_share: The share of scenes whose colour channels are shuffled.
     :param lights_share: The share of photos that get lights far above the clipping level. With 0,
         panoramas are not used either.
+    :param dazzle_share: The share of scenes that also get up to three small, very bright lamps,
+        which show a panel's far orders.
+    :param spill_share: The share of scenes whose lamps light their surroundings. Without any, a
+        dehazer takes a lit ceiling for glare, and darkens it.
+    :param painted_share: The share of scenes that are random shapes in place of a photo. From few
+        photos, the flare stage would learn what lies behind the flare, and paint that elsewhere.
     :param near_lamps: The share of a restorer's crops that hold a lamp, if their frame has one.
     :param clean_share: The share of frames that are not degraded at all.
     :param raw_share: The share of frames that reach a raw model as the sensor's mosaic. The rest
@@ -56,6 +62,9 @@ class Simulated(Source):
     iso: Annotated[float, Range(1, 256)] = 1.0
     swap_share: Share = 0.0
     lights_share: Share = 0.0
+    dazzle_share: Share = 0.0
+    spill_share: Share = 0.0
+    painted_share: Share = 0.0
     near_lamps: Share = 0.0
     clean_share: Share = 0.0
     raw_share: Share = 0.0

@@ -12,6 +12,7 @@ from udclib import isp
 from udclib.isp.transfer import HDR_CLIP
 from udclib.panels.convolution import convolve
 from udclib.panels.draws import Draws, on_device
+from udclib.panels.lights import add_lights
 from udclib.panels.scenes import Scenes
 from udclib.panels.simulation.family import MixedFamily, PanelRange
 from udclib.panels.simulation.flare import ToneCurve
@@ -110,6 +111,8 @@ class Frames:
             return isp.encode(scene, "srgb")
         if is_clean and draws.chance(0.15):
             return self._capture(self._monitor(scene.clamp(max=1)), label)
+        if draws.chance(0.25):
+            scene = add_lights(scene, draws.randint(1, 4), self.generator, dazzling=True)
         if scene.max() > 4 and draws.chance(0.4):  # night
             scene = scene - scene.clamp(max=1) * draws.uniform(0.6, 0.97)
         if draws.chance(0.3 if is_clean else 0.04):

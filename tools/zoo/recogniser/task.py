@@ -15,6 +15,7 @@ from tools.zoo.recogniser.examples import Examples
 from tools.zoo.recogniser.frames import Frames
 from tools.zoo.recogniser.pool import Pool
 from tools.zoo.recogniser.sources import read_stored, split_pairs, split_photos
+from tools.zoo.scores import portrait_pairs
 from udclib import isp
 from udclib.io import list_images
 from udclib.panels.draws import Draws
@@ -119,6 +120,10 @@ def accuracy_on_held_out(network: Recogniser, data: Path, frames: int = 300) -> 
     for _ in range(frames):
         frame, label = unseen.draw()
         judge(f"simulated, {label}", frame, label)
+    for lamps in (False, True):
+        for capture, _ in portrait_pairs(data, "random", lamps, rounds=4):
+            found = recognise(capture[None], network) is not None
+            verdicts.setdefault("simulated portraits, given any model", []).append(found)
     return {kind: sum(each) / len(each) for kind, each in sorted(verdicts.items())}
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from udclib.kernels.cpu.convolution import Convolution
 from udclib.kernels.cpu.curves import clipped, decode_srgb, encode_srgb, log
+from udclib.kernels.cpu.gates import sigmoid
 from udclib.kernels.cpu.jit import helper, inline, kernel
 from udclib.kernels.cpu.maps import Array, values
 from udclib.kernels.cpu.matmul import matmul_taps, pack
@@ -25,11 +26,11 @@ from udclib.kernels.cpu.simd import (
     store,
     store_first,
 )
-from udclib.kernels.cpu.streaming import Stream, band_rows
+from udclib.kernels.cpu.streaming import Stream, as_map, band_rows
 from udclib.kernels.cpu.weights import weights_of
 from udclib.kernels.cpu.workers import run_jobs, scratch, split_rows
 
-_CELL, _POOL = 16, 8
+_CELL, _POOL, _REACH = 16, 8, 8  # as in the stage
 # From the layers' channels (kind, colour, row, column in a 2 x 2 cell) to an image's own order.
 _INTERLEAVED = np.arange(24).reshape(2, 3, 4).swapaxes(1, 2).ravel()
 
@@ -43,8 +44,8 @@ class _Window(NamedTuple):
     width: int
 
 
-def remove_flare(stage: Any, light: Tensor, shares: Tensor, out: Tensor) -> None:
-    """Write a ``FlareRemover``'s result to ``out``, given the ``shares`` of the cells.
+def remove_flare(stage: Any, light: Tensor, shares: Tensor, peaks: Tensor, out: Tensor) -> None:
+    """Write a ``FlareRemover``'s result to ``out``, given its cells' ``shares`` and ``peaks``.
 
     ``light`` and ``out`` are equal parts of two channels-last images.
     """
@@ -54,10 +55,14 @@ def remove_flare(stage: Any, light: Tensor, shares: Tensor, out: Tensor) -> None
         source, target = _window(light[image]), _window(out[image])
         weights = values(shares[image].permute(1, 2, 0).expand(-1, -1, 3))
         means = np.empty((height // _POOL, width // _POOL, 3), np.float32)
-        x = _levels(stage, _embedded(stage.stem, source, means))
-        # The U-Net reads far enough ahead to have filled in the means that a band needs.
+        x, backdrop = _levels(stage, _embedded(stage.stem, source, means), peaks[image, None])
+        # The U-Net reads far enough ahead to have filled in the means that the background needs.
+        background = backdrop.mapped(stage.background, 3, _REACH, as_map(means)).reader(1)
         for start, band in x.convolved(head).bands():
-            _blend(source, band, means, weights, target, 2 * start)
+            top, bottom = 2 * start, 2 * (start + len(band))
+            behind = background(top // _POOL, bottom // _POOL), len(means), _POOL, top
+            near = weights[max(top // _CELL - 1, 0) : bottom // _CELL + 1], len(weights), _CELL, top
+            _blend(source, band, _widened(*behind), _widened(*near), target, top)
 
 
 def _window(image: Tensor) -> _Window:
@@ -66,11 +71,13 @@ def _window(image: Tensor) -> _Window:
     return _Window(floats.numpy(), step, height, width)
 
 
-def _levels(stage: Any, x: Stream) -> Stream:
+def _levels(stage: Any, x: Stream, peaks: Tensor) -> tuple[Stream, Stream]:
+    """The last map and the backdrop."""
     skips = []
     for conv, block in stage.downs:
         skips.append(x)
         x = _block(block, x.convolved(Convolution(*weights_of(conv), stride=2)))
+    x = x.mapped(stage.beacons, x.shape[2], _REACH, peaks)
     for block in stage.middle:
         x = _block(block, x)
     for up, block in zip(reversed(stage.ups), reversed(stage.merges), strict=True):
@@ -78,7 +85,9 @@ def _levels(stage: Any, x: Stream) -> Stream:
         weight = values(up.weight).reshape(up.in_channels, -1, 1, 1).swapaxes(0, 1)
         layer = Convolution(weight, values(up.bias).repeat(4), layout="shuffle")
         x = _block(block, x.convolved(layer, plus=skips.pop()))
-    return x
+        if block is stage.merges[-1]:
+            backdrop = x.convolved(Convolution(*weights_of(stage.backdrop)))
+    return x, backdrop
 
 
 def _block(block: Any, x: Stream) -> Stream:
@@ -154,12 +163,11 @@ class _Widened(NamedTuple):
     factor: int
 
 
-def _widened(coarse: Array, factor: int, start: int, stop: int) -> _Widened:
-    first = max(start // factor - 1, 0)
-    part = coarse[first : stop // factor + 1]
-    rows = np.empty((len(part), coarse.shape[1] * factor, 3), np.float32)
+def _widened(part: Array, height: int, factor: int, top: int) -> _Widened:
+    """``part`` has a margin of one row around the band that starts at the fine row ``top``."""
+    rows = np.empty((len(part), part.shape[1] * factor, 3), np.float32)
     _widen(part, factor, rows)
-    return _Widened(rows, first, len(coarse), factor)
+    return _Widened(rows, max(top // factor - 1, 0), height, factor)
 
 
 @kernel
@@ -179,15 +187,14 @@ def _neighbours(index: int, factor: int, count: int) -> tuple[int, int, Any]:
 
 
 def _blend(
-    light: _Window, head: Array, means: Array, weights: Array, out: _Window, top: int
+    light: _Window, head: Array, background: _Widened, weights: _Widened, out: _Window, top: int
 ) -> None:
     bottom = top + 2 * len(head)
-    coarse = _widened(means, _POOL, top, bottom), _widened(weights, _CELL, top, bottom)
 
     def run(rows: tuple[int, int]) -> None:
         start, stop = (min(top + row, light.height) for row in rows)
         memory = scratch(2 * padded(6 * head.shape[1]))
-        _blend_rows(light, head, *coarse, out, top, start, stop, memory)
+        _blend_rows(light, head, background, weights, out, top, start, stop, memory)
 
     run_jobs(run, split_rows(bottom - top, multiple=2, most=bottom))
 
@@ -196,7 +203,7 @@ def _blend(
 def _blend_rows(
     light: _Window,
     head: Array,
-    means: _Widened,
+    background: _Widened,
     weights: _Widened,
     out: _Window,
     top: int,
@@ -210,14 +217,14 @@ def _blend_rows(
         cell = address(head[(y - top) // 2]) + y % 2 * 6
         copy_pixels(cell, 24, levels, 6, cells, 6)
         copy_pixels(cell + 12, 24, fades, 6, cells, 6)
-        blur, weight = _rows_around(means, y), _rows_around(weights, y)
+        behind, weight = _rows_around(background, y), _rows_around(weights, y)
         source, target = address(light.floats) + y * light.step, address(out.floats) + y * out.step
         for i in range(0, 3 * light.width, LANES):
             count = min(3 * light.width - i, LANES)
             before = load_first(source, i, count, 0.0)
-            image = encode_srgb(clipped(before))
-            detail = image - _between(blur, i, count)
-            corrected = image - 0.3 * load(levels, i) - load(fades, i) * detail
+            lowered = encode_srgb(clipped(before)) - 0.3 * load(levels, i)
+            fade = sigmoid(fma(load(fades, i), 6.0, -3.0))
+            corrected = fma(fade, _between(behind, i, count) - lowered, lowered)
             change = decode_srgb(clipped(corrected)) - before
             store_first(target, i, count, fma(_between(weight, i, count), change, before))
 

@@ -5,6 +5,9 @@ Nothing is computed twice, and a layer writes straight into the memory that the 
 
 from collections.abc import Callable, Iterator
 
+import torch
+from torch import Tensor
+
 from udclib.kernels.cpu.convolution import Convolution
 from udclib.kernels.cpu.maps import Array, aligned_empty
 
@@ -60,6 +63,20 @@ class Stream:
 
         return Stream(shape, fill, max(self.band * made // taken, 1), made)
 
+    def mapped(
+        self, layer: Callable[[Tensor, Tensor], Tensor], channels: int, margin: int, beside: Tensor
+    ) -> "Stream":
+        """``layer(self, beside)`` in PyTorch, for small maps. It may look ``margin`` rows away."""
+        read = self.reader(margin)
+
+        def fill(start: int, out: Array) -> None:
+            x, top = as_map(read(start, start + len(out))), max(start - margin, 0)
+            result = layer(x, beside[:, :, top : top + x.shape[2]])
+            as_map(out).copy_(result[:, :, start - top :][:, :, : len(out)])
+
+        # Each call computes its margins again, so it takes at least as many rows as they have.
+        return Stream((*self.shape[:2], channels), fill, max(self.band, 2 * margin), 2 * margin)
+
     def _compute(self, bottom: int) -> None:
         bottom = min(-(-bottom // self._multiple) * self._multiple, self.shape[0])
         if bottom <= self._bottom:
@@ -74,6 +91,11 @@ class Stream:
         for start in range(self._bottom, bottom, self.band):
             self._fill(start, room[start - top : min(start + self.band, bottom) - top])
         self._bottom = bottom
+
+
+def as_map(rows: Array) -> Tensor:
+    """H x W x C as 1 x C x H x W, in the same memory."""
+    return torch.from_numpy(rows)[None].permute(0, 3, 1, 2)
 
 
 def band_rows(width: int) -> int:

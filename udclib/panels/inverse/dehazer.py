@@ -92,7 +92,8 @@ class Dehazer(nn.Module):
             strength = _MAX_STRENGTH * (overall - 1.4).sigmoid() * (1 + _MAX_TINT * tint.tanh())
             strength = strength[..., None, None]
             excess = (local[:, :1] + level[..., None, None]).clamp(max=_MAX_LOG_EXCESS).exp()
-            source = self._unclipped(small, excess)
+            # A flare stage may have taken a lamp's glow out. To do so again would ring it.
+            source = self._unclipped(small, excess - 1 if self.config.glare else excess)
             haze = self._spread(source, shape)
             if self.config.glare:
                 left = (1 + strength) * F.avg_pool2d(small, 2) - strength * haze
@@ -124,7 +125,7 @@ class Dehazer(nn.Module):
         light, blur = F.avg_pool2d(small, 2), self.blurs[2].float()
         glow = blur @ (light * (1 - white)) @ blur.T + 1e-3
         excess = F.interpolate(excess, (GRID_SIDE, GRID_SIDE), mode="bilinear")
-        return light + excess * white * glow / glow.mean(1, keepdim=True)
+        return (light + excess * white * glow / glow.mean(1, keepdim=True)).clamp(min=0)
 
     def _spread(self, light: Tensor, shape: Tensor) -> Tensor:
         """The sum of ``blurs[i] @ light @ blurs[j].T``, weighted by the softmax of ``shape``."""

@@ -14,8 +14,8 @@ from udclib.isp import encode
 from udclib.panels import Noise, Panel
 from udclib.panels.draws import Draws
 from udclib.panels.inverse.haze_evidence import gaussian_blurs
-from udclib.panels.lights import GLARE, tame_lights
-from udclib.panels.scenes import Scenes
+from udclib.panels.lights import GLARE, add_lights, spill_light, tame_lights
+from udclib.panels.scenes import Scenes, painted_scene
 from udclib.panels.simulation.family import PanelFamily
 from udclib.panels.simulation.flare import ToneCurve
 from udclib.panels.simulation.simulator import simulate, simulate_pair
@@ -90,9 +90,8 @@ class SimulatedSource:
 
     def _panels(self, generator: torch.Generator) -> list[Panel]:
         draws = Draws.following(generator)
-        device = (self.scenes.images or self.scenes.panoramas)[0].device
         families = draws.sample(self.families, len(self.families)) * self.views
-        panels = [family.sample(generator, device) for family in families[: self.views]]
+        panels = [family.sample(generator, self.scenes.device) for family in families[: self.views]]
         if self.settings.iso > 1 and draws.chance(0.5):
             gain = draws.log_uniform(1, self.settings.iso)
             panels = [replace(panel, noise=panel.noise.scaled(gain, gain)) for panel in panels]
@@ -118,7 +117,10 @@ class SimulatedSource:
 
     def _tile(self, size: tuple[int, int], generator: torch.Generator) -> Tensor:
         draws, settings = Draws.following(generator), self.settings
-        scene = self.scenes.sample(
+        scenes = self.scenes
+        if settings.painted_share and draws.chance(settings.painted_share):
+            scenes = Scenes([painted_scene(max(size), generator, scenes.device)], [])
+        scene = scenes.sample(
             size,
             generator,
             lights=settings.lights_share,
@@ -131,9 +133,14 @@ class SimulatedSource:
             shown = scene.clamp(max=1)
             scene = shown ** draws.log_uniform(*settings.gamma) + (scene - shown)
         scene = scene * 2 ** draws.uniform(*settings.exposure)
+        if settings.dazzle_share and draws.chance(settings.dazzle_share):
+            count = draws.choice((1, 1, 2, 3))
+            scene = add_lights(scene, count, generator, self._glare(draws), dazzling=True)
+        if settings.spill_share and draws.chance(settings.spill_share):
+            scene = spill_light(scene, draws)
         if any(settings.soften):
             scene = _softened(scene, draws.uniform(*settings.soften))
-        return scene if settings.lights_share else scene.clamp_(max=1)
+        return scene if settings.lights_share or settings.dazzle_share else scene.clamp_(max=1)
 
     def _glare(self, draws: Draws) -> float:
         return GLARE

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from udclib.errors import UDCError
 from udclib.isp import PAPER_DOMAIN, encode
 from udclib.panels.draws import Draws
-from udclib.panels.inverse.flare import CELL, FlareRemover
+from udclib.panels.inverse.flare import FlareRemover
+from udclib.panels.inverse.lamp_cells import CELL
 from udclib.panels.lights import GLARE
 from udclib.panels.simulation.flare import ToneCurve, flare_pair
 from udclib.training.data.frames import Frame
@@ -67,7 +68,7 @@ class FlareTask(StageTask):
 
     def loss(self, network: nn.Module, weights: Loss, *batch: Tensor) -> Tensor:
         assert isinstance(network, FlareRemover)
-        capture, target = batch
+        capture, target = (x.contiguous() for x in batch)  # faster for three channels
         error = network.correct(capture) - target
         # A grey lamp looks worse than its error says, and above white there is no error at all.
         in_lamps = torch.where(error < 0, 2 * error, error * (target < 0.999))
