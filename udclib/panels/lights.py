@@ -9,6 +9,7 @@ from torch import Tensor
 
 from udclib.panels.draws import Draws, on_device
 from udclib.panels.inverse.haze_evidence import gaussian_blurs
+from udclib.segmentation.thumbnail import shrink
 
 _SPILL_CELLS = 32
 #: The most that lights add to a whole frame's mean. Beyond it a camera would shorten its exposure.
@@ -131,7 +132,8 @@ class _Lamp:
 
 def spill_light(scene: Tensor, draws: Draws) -> Tensor:
     """Brighten a linear scene around its lamps, as they would light a ceiling or a wall."""
-    lamps = F.adaptive_max_pool2d((scene.amax(1, keepdim=True) > 2).to(scene.dtype), _SPILL_CELLS)
+    lit = (scene.amax(1, keepdim=True) > 2).to(scene.dtype)
+    lamps = shrink(lit, (_SPILL_CELLS, _SPILL_CELLS)).sign()
     blur = gaussian_blurs(_SPILL_CELLS, (draws.log_uniform(1, 8),))[0].to(scene.device)
     spill = blur @ lamps @ blur.T
     spill = F.interpolate(spill / (spill.amax() + 1e-6), scene.shape[2:], mode="bilinear")
