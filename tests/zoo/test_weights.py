@@ -20,7 +20,7 @@ AXON20_LAMPS = "Axon 20 validation photo, near lamps, gains matched"
 UNSEEN = "13 unseen photos through the {} family".format
 # PSNR in dB. Raise a floor when better weights are accepted, and never lower one to let any pass.
 FLOORS = {
-    "sgsformer-toled": {T_STRIP: 32.5, UNSEEN("toled"): 32.2},
+    "sgsformer-toled": {T_STRIP: 32.7, UNSEEN("toled"): 32.9},
     "dreudc-toled": {T_STRIP: 32.4, UNSEEN("toled"): 31.7},
     "sgsformer-poled": {P_STRIP: 29.8, UNSEEN("poled"): 28.5},
     "dreudc-poled": {P_STRIP: 30.1, UNSEEN("poled"): 28.7},
