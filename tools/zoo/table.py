@@ -79,7 +79,8 @@ def oled(panel: str, network: str, limits: tuple[str, ...] = ()) -> Entry:
             "The fixed patterns and the edges of the veil are right only for whole frames of "
             "2048 x 1024. Crops come out less well.",
             "It expects linear light, as that benchmark stores it.",
-            "That benchmark filmed a monitor, so it has seen no lamps. It makes their flare worse.",
+            "That benchmark filmed a monitor, so it has seen no lamps. "
+            "It makes the flare of simulated ones worse.",
             *limits,
         ),
         notices=(
