@@ -134,6 +134,19 @@ def test_held_out_and_masked_pixels_are_context_but_never_targets(tmp_path):
     assert (~scored().target[0, 0].isnan()).nonzero().flatten().tolist() == list(range(40, 48))
 
 
+@pytest.mark.parametrize(("register", "matches"), [(True, True), (False, False)])
+def test_a_pair_that_is_off_is_registered_and_keeps_its_held_out_columns(register, matches):
+    noise = torch.rand(1, 3, 200, 260, generator=torch.Generator().manual_seed(0))
+    scene = torch.nn.functional.avg_pool2d(noise, 3, 1)[0]
+    objects = {"off": [Pair("off", scene[..., :-2], scene[..., 2:])]}
+    table = {"path": "off", "held_out": {"off": [200, 232]}, "register": register}
+    recipe = tiny.recipe(model=LINEAR_RGB, simulated=None, pairs=[table], validation=None)
+    frame = sources(recipe, objects).training().sources[0].frame(0)
+    assert bool((frame.target - frame.prepared).abs().nanmean() < 0.005) == matches
+    assert frame.target[..., 200:232].isnan().all()
+    assert not frame.target[:, 4:-4, 4:200].isnan().any()
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

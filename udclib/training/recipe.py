@@ -64,6 +64,8 @@ class Pairs(Source):
         never takes these pixels as targets; validation scores only them, in just these files
         unless ``only`` names others.
     :param masks: One picture, or a folder of them named like the pairs. Black is left out.
+    :param register: Warp each ground truth onto its capture if they are more than 0.8 pixels apart,
+        as calibration does. A pair that is off teaches blur.
     """
 
     path: str = "."
@@ -79,6 +81,7 @@ class Pairs(Source):
     packing: str | None = None
     held_out: dict[str, tuple[Column, Column]] = field(default_factory=dict)
     masks: str | None = None
+    register: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import torch
 
 from udclib.datasets import Pair, PairSet
 from udclib.errors import UDCError
+from udclib.panels.calibration.aligning import aligned
 from udclib.training.data.frames import Frame, make_frame
 from udclib.training.recipe import Pairs
 from udclib.zoo import Restorer
@@ -44,7 +45,10 @@ class PairedSource:
         pair = self._load(self.pairs, index)
         if self.second is not None:
             return make_frame(self.restorer, pair, self._load(self.second, index))
-        return make_frame(self.restorer, dataclasses.replace(pair, mask=self._mask(pair)))
+        pair = dataclasses.replace(pair, mask=self._mask(pair))
+        if self.settings.register:
+            pair = aligned([pair.to("cpu")])[0].to(self.device)
+        return make_frame(self.restorer, pair)
 
     def _load(self, pairs: PairSet, index: int) -> Pair:
         pair = pairs[index].to(self.device)

@@ -83,10 +83,10 @@ class Sources:
         chosen = _choose(pairs.names, table, table.path)
         second = None
         if self.views == 2:
-            if table.second_subset is None or table.held_out or table.masks:
+            if table.second_subset is None or table.held_out or table.masks or table.register:
                 raise UDCError(
                     "For the triplet loss, [[pairs]] needs second_subset, the other panel, and "
-                    "takes neither held_out nor masks."
+                    "takes none of held_out, masks and register."
                 )
             second = self._open(table, table.second_subset).only(pairs.names).select(chosen)
         if table.masks is not None:
