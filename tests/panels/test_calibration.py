@@ -118,7 +118,7 @@ def test_unusable_pairs_are_refused(change, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "stem", "floor"), [("toled", "walnuts", 31), ("poled", "pipes", 28.7)]
+    ("name", "stem", "floor"), [("toled", "walnuts", 31), ("poled", "pipes", 29.1)]
 )
 def test_the_profiles_restore_the_real_validation_strips(real_data, name, stem, floor):
     pair = open_pairs(real_data / "pairs" / name).only([stem])[0]

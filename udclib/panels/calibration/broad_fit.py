@@ -34,8 +34,17 @@ _FIXED = 1e-6  # the spread of what is not to be fitted
 _OUTSIDE_SECTORS, _OUTSIDE_SPREAD = 12, 0.3
 _PEAK_SPREAD = 0.003
 _MAX_LAMPS = 12  # in each frame
-_LEVEL_WEIGHT = 0.1  # errors of the model are smooth, so differences say more than levels do
-_ALIKE_SAMPLES = 7  # neighbours share their errors: this many count as one
+
+
+@dataclass(frozen=True)
+class Trust:
+    """How much the samples count, against the priors."""
+
+    alike: float = 7  # neighbours share their errors: this many count as one
+    levels: float = 0.1  # errors of the model are smooth, so differences say more than levels do
+
+
+USUAL_TRUST = Trust()
 
 
 @dataclass(frozen=True)
@@ -71,9 +80,14 @@ class BroadFit:
     """
 
     def __init__(
-        self, frames: Sequence[Frame], cell: int, shrunk: int = 1, blurred: bool = False
+        self,
+        frames: Sequence[Frame],
+        cell: int,
+        shrunk: int = 1,
+        blurred: bool = False,
+        trust: Trust = USUAL_TRUST,
     ) -> None:
-        self.cell, self._frames, self._blurred = cell, frames, blurred
+        self.cell, self._frames, self._blurred, self._trust = cell, frames, blurred, trust
         self._factor = cell // shrunk
         self._cells = [frame.shrunk(self._factor) for frame in frames]
         self._lamp_areas = [_lamp_areas(cells) for cells in self._cells]
@@ -112,7 +126,7 @@ class BroadFit:
         for index in range(len(self._cells)):
             moments, used, now, spreads = self._moments(index, state, tents, stride, outside)
             # What belongs to this frame alone is eliminated here, and recovered below.
-            noise = moments[:, -1:, -1] * _ALIKE_SAMPLES / max(used, 1) + 1e-20
+            noise = moments[:, -1:, -1] * self._trust.alike / max(used, 1) + 1e-20
             ridge, coupling = noise / spreads**2, moments[:, shared:-1, kept]
             coupling[..., -1] -= ridge * now
             solved = torch.linalg.solve(
@@ -133,8 +147,8 @@ class BroadFit:
         if self._blurred:
             spreads[:, CROSSTALK] = _FIXED
             peak = tents.count // 2
-            total[:, peak, peak] += total[:, -1, -1] / count * _ALIKE_SAMPLES / _PEAK_SPREAD**2
-        found = tents.solve(total, count / _ALIKE_SAMPLES, masses, camera, spreads)
+            total[:, peak, peak] += total[:, -1, -1] / count * self._trust.alike / _PEAK_SPREAD**2
+        found = tents.solve(total, count / self._trust.alike, masses, camera, spreads)
         change = torch.cat([found[0] - masses, found[1] - camera], 1)[..., None]
         own = torch.stack([s[..., -1] - (s[..., :-1] @ change)[..., 0] for s in solutions]).float()
         return replace(
@@ -245,7 +259,7 @@ class BroadFit:
         steps, levels = weight[0, :, 1:, 1:].minimum(weight[0, :, :-1, :-1]), weight[0]
         used = float((steps[0] > 0).sum())
         steps = _robust(steps, _steps(others[-1]))
-        levels = _LEVEL_WEIGHT**0.5 * _robust(levels, others[-1])[:, ::2, ::2]
+        levels = self._trust.levels**0.5 * _robust(levels, others[-1])[:, ::2, ::2]
 
         left, right = layout.matrices(tents, stride)
         table = np.empty((tents.count + len(others), *others.shape[2:]), "f4")

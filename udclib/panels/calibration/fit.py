@@ -9,7 +9,16 @@ from torch import Tensor
 
 from udclib.isp import Encoding
 from udclib.panels.bending import softness
-from udclib.panels.calibration.broad_fit import CROSSTALK, OFFSET, TONE, Broad, BroadFit, split_peak
+from udclib.panels.calibration.broad_fit import (
+    CROSSTALK,
+    OFFSET,
+    TONE,
+    USUAL_TRUST,
+    Broad,
+    BroadFit,
+    Trust,
+    split_peak,
+)
 from udclib.panels.calibration.core_fit import fit_core
 from udclib.panels.calibration.frames import Frame
 from udclib.panels.calibration.geometry_fit import with_geometry
@@ -31,6 +40,9 @@ _TO_THE_CORE = 0.85
 _CLEARLY_BETTER = 0.85  # of the misfit, before the references' exposure or tone is changed
 # How fast the tents widen, and the samples that they are fitted to.
 _ROUGH, _COARSE, _FINE = (1.0, 4000), (0.8, 16_000), (0.55, 20_000)
+# A veil with most of the light stands out from the noise, and the inverse multiplies its errors.
+# So its fit is finer, and leans less on the priors.
+_DENSE_SHARE, _DENSE_FINE, _DENSE_TRUST = 0.65, (0.35, 40_000), Trust(alike=3, levels=1)
 
 
 class RoughFit:
@@ -45,6 +57,9 @@ class RoughFit:
         for _ in range(4):
             self.state = self.fit.improve(self.state, *_ROUGH, False)
         self.misfit = self.fit.misfit(self.state, encoding)
+        veil_share = split_peak(self.state.kernel)[1].sum() / self.state.kernel.sum()
+        is_dense = veil_share > _DENSE_SHARE
+        self.fine, self.trust = (_DENSE_FINE, _DENSE_TRUST) if is_dense else (_FINE, USUAL_TRUST)
 
 
 def fit_optics(frames: Sequence[Frame], rough: RoughFit) -> tuple[Panel, list[Frame], bool]:
@@ -71,9 +86,9 @@ def fit_optics(frames: Sequence[Frame], rough: RoughFit) -> tuple[Panel, list[Fr
     del plain
 
     sharp = [Frame(f.capture, panel.through_core(panel.mix(f.scene)), f.weight) for f in frames]
-    fine = BroadFit(sharp, _finest_cell(frames), blurred=True)
+    fine = BroadFit(sharp, _finest_cell(frames), blurred=True, trust=rough.trust)
     state.camera[:, CROSSTALK] = 0
-    final = fine.improve(fine.start(replace(state, fits_gains=False, fits_tone=False)), *_FINE)
+    final = fine.improve(fine.start(replace(state, fits_gains=False, fits_tone=False)), *rough.fine)
     panel = replace(_panel(final, core, size), crosstalk=panel.crosstalk, encoding=rough.encoding)
     return panel, frames, state.fits_gains
 
@@ -127,7 +142,7 @@ def _fit_coarsely(
         # Flare needs a wide core, which cannot bend.
         state = with_geometry(rough.fit, state, may_bend=not has_flare(frames))
 
-    fit = BroadFit(rough.thumbnails, rough.cell, rough.shrunk)
+    fit = BroadFit(rough.thumbnails, rough.cell, rough.shrunk, trust=rough.trust)
     start = fit.start()
     tint = start.kernel.sum((1, 2), keepdim=True)
     state = replace(state, camera=state.camera.repeat(3, 1), gains=state.gains.repeat(1, 3))
