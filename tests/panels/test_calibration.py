@@ -148,7 +148,7 @@ def test_calibrating_the_real_pairs_reaches_the_floor(real_data):
     mask[:, 1280:1792] = False
     panel = calibrate([fox, replace(pipes, mask=mask)]).panel
     assert (
-        psnr(restore(pipes.lq[None], panel)[..., 1280:1792], pipes.hq[None, ..., 1280:1792]) > 28.6
+        psnr(restore(pipes.lq[None], panel)[..., 1280:1792], pipes.hq[None, ..., 1280:1792]) > 29.0
     )
 
 

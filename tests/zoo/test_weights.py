@@ -21,13 +21,13 @@ UNSEEN = "13 unseen photos through the {} family".format
 # PSNR in dB. Raise a floor when better weights are accepted, and never lower one to let any pass.
 FLOORS = {
     "sgsformer-toled": {T_STRIP: 32.7, UNSEEN("toled"): 32.9},
-    "dreudc-toled": {T_STRIP: 32.4, UNSEEN("toled"): 31.7},
+    "dreudc-toled": {T_STRIP: 32.55, UNSEEN("toled"): 32.4},
     "sgsformer-poled": {P_STRIP: 29.8, UNSEEN("poled"): 28.5},
     "dreudc-poled": {P_STRIP: 30.1, UNSEEN("poled"): 28.7},
     "dreudc-zfold3": {ZFOLD3: 26.3},
     "dreudc-axon30": {AXON20: 24.9, AXON20_LAMPS: 20.8},
     "dreudc-blind": {ZFOLD3: 22.4, AXON20: 24.0, AXON20_LAMPS: 20.2},
-    "sgsformer-synth": {SYNTH: 35.9},
+    "sgsformer-synth": {SYNTH: 35.9, UNSEEN("axon20"): 34.1},
 }
 # The phones' simulated captures change with the simulator, so their floors are gains in dB.
 GAINS = {
