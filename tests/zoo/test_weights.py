@@ -22,8 +22,8 @@ UNSEEN = "13 unseen photos through the {} family".format
 FLOORS = {
     "sgsformer-toled": {T_STRIP: 32.7, UNSEEN("toled"): 32.9},
     "dreudc-toled": {T_STRIP: 32.55, UNSEEN("toled"): 32.4},
-    "sgsformer-poled": {P_STRIP: 29.8, UNSEEN("poled"): 28.5},
-    "dreudc-poled": {P_STRIP: 30.1, UNSEEN("poled"): 28.7},
+    "sgsformer-poled": {P_STRIP: 30.6, UNSEEN("poled"): 29.1},
+    "dreudc-poled": {P_STRIP: 30.7, UNSEEN("poled"): 29.3},
     "dreudc-zfold3": {ZFOLD3: 26.3},
     "dreudc-axon30": {AXON20: 24.9, AXON20_LAMPS: 20.8},
     "dreudc-blind": {ZFOLD3: 22.4, AXON20: 24.0, AXON20_LAMPS: 20.2},

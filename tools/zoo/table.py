@@ -65,6 +65,8 @@ def simulated(family: str) -> list[str]:
 
 def oled(panel: str, network: str, limits: tuple[str, ...] = ()) -> Entry:
     title = f"{panel[0].upper()}-OLED"
+    if panel == "poled":
+        limits = ("Noise drowns fine texture, so skin and fur come out smooth.", *limits)
     card = Card(
         f"{network} behind pre-compensation, for the {title} benchmark's panel and rig.",
         TERMS,
