@@ -35,7 +35,7 @@ def noise_by_octave(panel: Panel, taps: Tensor) -> Tensor:
     dark = panel.noise.on_rgb(0 * light, generator)
     if panel.encoding == "linear":  # the other encodings' steps are far finer in the shadows
         dark += ROUNDING_VARIANCE**0.5 * torch.randn(dark.shape, generator=generator)
-    bands, _ = _split(apply_filter(torch.cat([shot, dark]), taps))
+    bands, _ = _split(_mixed(apply_filter(torch.cat([shot, dark]), taps), OPPONENTS))
     lit, unlit = torch.stack([band.square().mean((2, 3)) for band in bands], 1)
     direct = (panel.core.sum() / panel.transmittance.sum()).clamp(0, 1)
     variances = torch.stack([lit * direct, lit * (1 - direct), unlit + 1e-10], -1)
@@ -46,18 +46,28 @@ def noise_by_octave(panel: Panel, taps: Tensor) -> Tensor:
 
 def remove_noise(image: Tensor, variances: Tensor) -> Tensor:
     """Denoise B x 3 x H x W, whose noise is some multiple of `noise_by_octave`'s ``variances``."""
-    bands, result = _split(image)
     level = _halved(image.mean(1, keepdim=True)).clamp(min=0)
-    mean, gain, kept = level.mean((2, 3), keepdim=True), None, []
-    for band, (near, far, dark) in zip(bands, variances.mT[..., None, None], strict=True):
-        power, noise = _halved(band.square()), torch.addcmul(far * mean + dark, near, level)
+    # Each full-size image is let go as soon as it can be: they set a large photo's peak memory.
+    image = _mixed(image, OPPONENTS)
+    bands, result = _split(image)
+    del image
+    mean, gain = level.mean((2, 3), keepdim=True), None
+    for octave, (near, far, dark) in enumerate(variances.mT[..., None, None]):
+        power = F.avg_pool2d(_padded(bands[octave]).square_(), 2)
+        noise = torch.addcmul(far * mean + dark, near, level)
         gain = _noise_gain(power, noise) if gain is None else gain
-        ratio = (_smoothed(power) / (_STRENGTH * gain * noise)).clamp(max=1e3).square()
-        kept.append(band * enlarge(ratio / (1 + ratio), band.shape[2:]))
+        kept = _share_kept(power, gain * noise)
+        del power, noise
+        bands[octave] = enlarge(kept, bands[octave].shape[2:]).mul_(bands[octave])
         level = _halved(level)
-    for band in reversed(kept):
-        result = band + enlarge(result, band.shape[2:])
+    while bands:
+        result = enlarge(result, bands[-1].shape[2:]).add_(bands.pop())
     return _mixed(result, OPPONENTS.T)
+
+
+def _share_kept(power: Tensor, noise: Tensor) -> Tensor:
+    ratio = (_smoothed(power) / (_STRENGTH * noise)).clamp(max=1e3).square()
+    return ratio / (1 + ratio)
 
 
 def _noise_gain(power: Tensor, expected: Tensor) -> Tensor:
@@ -78,12 +88,12 @@ def _noise_gain(power: Tensor, expected: Tensor) -> Tensor:
     return (_TRUST * mode).exp()
 
 
-def _split(image: Tensor) -> tuple[list[Tensor], Tensor]:
-    """A Laplacian pyramid of brightness and colour differences, finest first, and what is left."""
-    bands, rest = [], _mixed(image, OPPONENTS)
+def _split(rest: Tensor) -> tuple[list[Tensor], Tensor]:
+    """A Laplacian pyramid, finest first, and what is left."""
+    bands = []
     for _ in range(_OCTAVES):
         coarse = _reduced(rest)
-        bands.append(rest - enlarge(coarse, rest.shape[2:]))
+        bands.append(enlarge(coarse, rest.shape[2:]).neg_().add_(rest))
         rest = coarse
     return bands, rest
 
@@ -92,15 +102,22 @@ def _mixed(image: Tensor, matrix: Tensor) -> Tensor:
     return (matrix.to(image) @ image.flatten(2)).view_as(image)
 
 
+def _padded(image: Tensor) -> Tensor:
+    return F.pad(image, (0, 1, 0, 1), mode="replicate")
+
+
 def _halved(image: Tensor) -> Tensor:
-    return F.avg_pool2d(F.pad(image, (0, 1, 0, 1), mode="replicate"), 2)
+    return F.avg_pool2d(_padded(image), 2)
 
 
 def _reduced(image: Tensor) -> Tensor:
     """`_halved` with the weights 1, 3, 3, 1, which alias less."""
-    taps = image.new_tensor([1, 3, 3, 1]) / 8
-    kernel = torch.outer(taps, taps).expand(3, 1, 4, 4)
-    return F.conv2d(F.pad(image, (1, 2, 1, 2), mode="replicate"), kernel, stride=2, groups=3)
+    # A convolution would first widen the three channels to a whole vector register.
+    padded = F.pad(image, (1, 2, 1, 2), mode="replicate")
+    rows = padded[..., 1:-2:2, :] + padded[..., 2:-1:2, :]
+    rows.mul_(3).add_(padded[..., :-3:2, :]).add_(padded[..., 3::2, :])
+    inner = rows[..., 1:-2:2] + rows[..., 2:-1:2]
+    return inner.mul_(3).add_(rows[..., :-3:2]).add_(rows[..., 3::2]).div_(64)
 
 
 def _smoothed(image: Tensor) -> Tensor:

@@ -123,8 +123,9 @@ class CoreRemover(PanelStage):
         self.register_buffer("noise", noise, persistent=False)
 
     def forward(self, light: Tensor) -> Tensor:
-        sharp = apply_filter(light, self.taps.float())
-        return sharp if self.noise is None else remove_noise(sharp, self.noise.float())
+        if self.noise is None:
+            return apply_filter(light, self.taps.float())
+        return remove_noise(apply_filter(light, self.taps.float()), self.noise.float())
 
 
 class Deconvolver(PanelStage):
