@@ -77,7 +77,7 @@ class MeasuredFamily(PanelFamily):
         return replace(
             panel,
             core=_stretched(core, draws) * gains[:, None, None],
-            veil=panel.veil and _rebalanced(panel.veil, draws),
+            veil=panel.veil and _rebalanced(panel.veil, panel.frame_size, draws),
             bend=panel.bend * draws.uniform(0.6, 1.4),
             noise=panel.noise.scaled(level**2, level),
         )
@@ -332,7 +332,7 @@ def _with_light_of(core: Tensor, varied: Tensor) -> Tensor:
     return varied * (core.sum((1, 2)) / varied.sum((1, 2)))[:, None, None]
 
 
-def _rebalanced(veil: Veil, draws: Draws) -> Veil:
+def _rebalanced(veil: Veil, frame: tuple[int, int] | None, draws: Draws) -> Veil:
     """The veil with some light moved between its terms and its sides, and 1 % more or less."""
     terms = veil.vertical.shape[1]
     factors = on_device([draws.gauss(1, _TERM_SPREAD) for _ in range(terms)], veil.vertical.device)
@@ -341,5 +341,7 @@ def _rebalanced(veil: Veil, draws: Draws) -> Veil:
         offsets = torch.arange(profiles.shape[2], device=profiles.device) - profiles.shape[2] // 2
         tilted.append(profiles * (1 + draws.gauss(0, _TILT_SPREAD) * (offsets / 8).tanh()))
     varied = Veil(tilted[0], tilted[1], veil.cell)
-    scale = (veil.total() / varied.total()).nan_to_num(1).clamp(0.5, 2) * draws.uniform(0.99, 1.01)
+    # What was measured is the light that lands within the frame.
+    scale = (veil.total(frame) / varied.total(frame)).nan_to_num(1).clamp(0.5, 2)
+    scale = scale * draws.uniform(0.99, 1.01)
     return replace(varied, vertical=varied.vertical * scale[:, None, None])
